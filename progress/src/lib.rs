@@ -1,0 +1,1 @@
+//! The request table, matching, protocols and lanes. Internal to Swath: nothing here is stable.
