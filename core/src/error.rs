@@ -1,0 +1,139 @@
+//! The one error type of the public API.
+
+use std::{fmt, io};
+
+/// The result of a Swath call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of thing went wrong: MPI's error classes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorClass {
+    /// A buffer is null, too short or out of attached space.
+    Buffer,
+    /// A count is negative or too large.
+    Count,
+    /// A datatype is invalid.
+    Type,
+    /// A tag is out of range.
+    Tag,
+    /// A communicator is invalid.
+    Communicator,
+    /// A rank is out of range.
+    Rank,
+    /// A collective's root is out of range.
+    Root,
+    /// A group is invalid.
+    Group,
+    /// A reduction does not apply to the datatype.
+    Operation,
+    /// A communicator lacks the topology that the call needs.
+    Topology,
+    /// A topology's dimensions are invalid.
+    Dimensions,
+    /// A request is stale, or in the wrong state for the call.
+    Request,
+    /// Some other argument or setting is invalid.
+    Argument,
+    /// A message is longer than the receive's buffer.
+    Truncate,
+    /// Some request of a list failed; its status holds its error.
+    InStatus,
+    /// The request has neither failed nor finished, and is still live.
+    Pending,
+    /// A peer is dead, unreachable or has left the job.
+    PeerLost,
+    /// Memory or a table is exhausted.
+    NoMemory,
+    /// A value does not fit its output.
+    ValueTooLarge,
+    /// Swath does not implement the call.
+    Unsupported,
+    /// Permission to a file is denied.
+    Access,
+    /// A file's access mode is contradictory.
+    AccessMode,
+    /// A file's name is invalid.
+    BadFile,
+    /// A file handle is invalid.
+    File,
+    /// The file exists already.
+    FileExists,
+    /// The file does not exist.
+    NoSuchFile,
+    /// The device is full.
+    NoSpace,
+    /// A disk quota is exceeded.
+    Quota,
+    /// The file or file system is read-only.
+    ReadOnly,
+    /// Some other input or output failed.
+    Io,
+    /// Anything else, such as a failed start-up.
+    Other,
+}
+
+/// A failure, with its class and its cause in words.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Details {
+    class: ErrorClass,
+    cause: String,
+    foreign_code: Option<i32>,
+}
+
+impl Error {
+    /// An error of `class`, whose text is `cause`.
+    #[cold]
+    pub fn new(class: ErrorClass, cause: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            class,
+            cause: cause.into(),
+            foreign_code: None,
+        }))
+    }
+
+    /// What kind of thing went wrong.
+    pub fn class(&self) -> ErrorClass {
+        self.0.class
+    }
+
+    /// Carries a C error code that has no class here, such as a callback's, through core.
+    #[doc(hidden)]
+    pub fn with_foreign_code(mut self, code: i32) -> Self {
+        self.0.foreign_code = Some(code);
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn foreign_code(&self) -> Option<i32> {
+        self.0.foreign_code
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0.cause)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind as Kind;
+        let class = match error.kind() {
+            Kind::PermissionDenied => ErrorClass::Access,
+            Kind::InvalidFilename | Kind::IsADirectory | Kind::NotADirectory => ErrorClass::BadFile,
+            Kind::AlreadyExists => ErrorClass::FileExists,
+            Kind::NotFound => ErrorClass::NoSuchFile,
+            Kind::StorageFull => ErrorClass::NoSpace,
+            Kind::QuotaExceeded => ErrorClass::Quota,
+            Kind::ReadOnlyFilesystem => ErrorClass::ReadOnly,
+            _ => ErrorClass::Io,
+        };
+        Self::new(class, error.to_string())
+    }
+}
