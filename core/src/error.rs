@@ -88,11 +88,7 @@ impl Error {
     /// An error of `class`, whose text is `cause`.
     #[cold]
     pub fn new(class: ErrorClass, cause: impl Into<String>) -> Self {
-        Self(Box::new(Details {
-            class,
-            cause: cause.into(),
-            foreign_code: None,
-        }))
+        Self(Box::new(Details { class, cause: cause.into(), foreign_code: None }))
     }
 
     /// What kind of thing went wrong.

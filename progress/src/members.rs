@@ -21,11 +21,7 @@ struct Listed {
 
 impl Members {
     pub fn consecutive(first: Rank, count: u32) -> Self {
-        Self {
-            count,
-            first,
-            listed: None,
-        }
+        Self { count, first, listed: None }
     }
 
     /// `ranks` must be distinct.
@@ -40,10 +36,7 @@ impl Members {
         Self {
             count,
             first,
-            listed: Some(Arc::new(Listed {
-                in_order: ranks.into(),
-                by_job_rank,
-            })),
+            listed: Some(Arc::new(Listed { in_order: ranks.into(), by_job_rank })),
         }
     }
 
@@ -63,15 +56,10 @@ impl Members {
 
     pub fn position_of(&self, job_rank: Rank) -> Option<u32> {
         let Some(listed) = &self.listed else {
-            return job_rank
-                .checked_sub(self.first)
-                .filter(|&position| position < self.count);
+            return job_rank.checked_sub(self.first).filter(|&position| position < self.count);
         };
         let rank_at = |&position: &u32| listed.in_order[position as usize];
-        let found = listed
-            .by_job_rank
-            .binary_search_by_key(&job_rank, rank_at)
-            .ok()?;
+        let found = listed.by_job_rank.binary_search_by_key(&job_rank, rank_at).ok()?;
         Some(listed.by_job_rank[found])
     }
 
