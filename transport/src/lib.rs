@@ -2,7 +2,9 @@
 //! Internal to Swath: nothing here is stable.
 
 mod error;
+pub mod memory;
 pub mod network;
+pub mod registration;
 
 pub use error::Error;
 
