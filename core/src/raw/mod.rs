@@ -1,1 +1,7 @@
 //! What the C interface and the `swath` command build on. Nothing here is stable.
+
+pub use crate::datatype::{
+    Basic, DistributedAxis, Distribution, Order, SubarrayAxis, Type, TypeClass,
+};
+pub use crate::element::Field;
+pub use crate::reduction::{Operation, Predefined, Reducer};
