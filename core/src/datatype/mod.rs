@@ -10,6 +10,8 @@ mod external32;
 mod packing;
 mod placement;
 mod signature;
+#[cfg(test)]
+pub(crate) mod tests;
 mod typed;
 
 use std::ops::Range;

@@ -3,6 +3,8 @@
 
 mod kernels;
 mod reducer;
+#[cfg(test)]
+mod tests;
 mod typed;
 
 use std::{fmt, sync::Arc};
