@@ -4,7 +4,9 @@
 mod error;
 pub mod memory;
 pub mod network;
+mod ofi;
 pub mod registration;
+pub mod select;
 
 pub use error::Error;
 

@@ -1,0 +1,269 @@
+/* For tests: a libfabric that demands what cxi and efa demand, on top of a real TCP provider.
+ *
+ * It turns on FI_CONTEXT2 and every mr_mode bit that Swath offers, has no wait object, cuts the
+ * longest transfer to 3 MiB, and aborts when a rule is broken. Name it in SWATH_LIBFABRIC, and
+ * the real library in STRICT_FABRIC_BENEATH (default libfabric.so.1). */
+
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <rdma/fi_rma.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MODES (FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_VIRT_ADDR)
+#define LONGEST (3 << 20)
+#define SCRIBBLE 0xa5
+#define MOST_PENDING 1024
+
+#define REQUIRE(rule)                                                                              \
+    do {                                                                                           \
+        if (!(rule)) {                                                                             \
+            fprintf(stderr, "strict-fabric: %s breaks the rule `%s`\n", __func__, #rule);          \
+            abort();                                                                               \
+        }                                                                                          \
+    } while (0)
+
+#define REAL(name, version) ((__typeof__(name) *)dlvsym(beneath(), #name, version))
+
+/* Points an object's table at a copy that we may change, which `shadow` keeps beside the real one.
+ * A newer library's table is longer than our headers say, and it calls through it too. */
+#define SHADOW(table, shadow)                                                                      \
+    (REQUIRE_ROOM(table, shadow), (shadow).real = (table),                                         \
+     (table) = memcpy(&(shadow).copy, (table), (table)->size))
+#define REQUIRE_ROOM(table, shadow) ((table)->size > sizeof(shadow).room ? abort() : (void)0)
+#define TABLE(type)                                                                                \
+    struct {                                                                                       \
+        struct type *real;                                                                         \
+        union {                                                                                    \
+            struct type copy;                                                                      \
+            char room[256];                                                                        \
+        };                                                                                         \
+    }
+
+/* A fabric with its one domain, queue and endpoint. Their `fid.context` points here. */
+struct lane {
+    TABLE(fi_ops) fabric_base;
+    TABLE(fi_ops_fabric) fabric;
+    TABLE(fi_ops_domain) domain;
+    TABLE(fi_ops_mr) mr;
+    TABLE(fi_ops_cq) cq;
+    TABLE(fi_ops_msg) msg;
+    TABLE(fi_ops_rma) rma;
+    struct fid *endpoint;
+    uint16_t keys;
+    size_t regions;
+    void *pending[MOST_PENDING];
+    size_t pending_count;
+};
+
+/* What the application sees. Its descriptor is its own address. */
+struct region {
+    struct fid_mr seen;
+    struct fid_mr *real;
+    struct lane *lane;
+    const char *base;
+    size_t length;
+    uint64_t access;
+    bool bound, enabled;
+};
+
+static void *beneath(void) {
+    const char *name = getenv("STRICT_FABRIC_BENEATH");
+    void *library = dlopen(name ? name : "libfabric.so.1", RTLD_NOW);
+    REQUIRE(library);
+    return library;
+}
+
+/* The provider owns all of an fi_context2 until the operation completes. */
+static ssize_t begin(struct lane *lane, void *context, ssize_t result) {
+    REQUIRE(context && lane->pending_count < MOST_PENDING);
+    for (size_t i = 0; i < lane->pending_count; i++)
+        REQUIRE(lane->pending[i] != context);
+    if (result == 0)
+        lane->pending[lane->pending_count++] = memset(context, SCRIBBLE, sizeof(struct fi_context2));
+    return result;
+}
+
+static void end(struct lane *lane, unsigned char *context) {
+    for (size_t i = 0; i < lane->pending_count; i++) {
+        if (lane->pending[i] != context)
+            continue;
+        for (size_t at = 0; at < sizeof(struct fi_context2); at++)
+            REQUIRE(context[at] == SCRIBBLE);
+        lane->pending[i] = lane->pending[--lane->pending_count];
+    }
+}
+
+static struct lane *check_local(struct fid_ep *ep, const void *buffer, size_t length,
+                                struct region *region, uint64_t access) {
+    const char *start = buffer;
+    REQUIRE(length <= LONGEST);
+    REQUIRE(region && region->seen.mem_desc == region && region->enabled);
+    REQUIRE(region->lane == ep->fid.context && (region->access & access));
+    REQUIRE(start >= region->base && start + length <= region->base + region->length);
+    return region->lane;
+}
+
+static ssize_t strict_recv(struct fid_ep *ep, void *buffer, size_t length, void *descriptor,
+                           fi_addr_t from, void *context) {
+    struct lane *lane = check_local(ep, buffer, length, descriptor, FI_RECV);
+    return begin(lane, context, lane->msg.real->recv(ep, buffer, length, NULL, from, context));
+}
+
+static ssize_t strict_sendmsg(struct fid_ep *ep, const struct fi_msg *message, uint64_t flags) {
+    REQUIRE(message->iov_count == 1 && message->desc);
+    const struct iovec *bytes = message->msg_iov;
+    struct lane *lane = check_local(ep, bytes->iov_base, bytes->iov_len, *message->desc, FI_SEND);
+    struct fi_msg plain = *message;
+    plain.desc = NULL;
+    return begin(lane, plain.context, lane->msg.real->sendmsg(ep, &plain, flags));
+}
+
+static ssize_t strict_read(struct fid_ep *ep, void *buffer, size_t length, void *descriptor,
+                           fi_addr_t from, uint64_t address, uint64_t key, void *context) {
+    struct lane *lane = check_local(ep, buffer, length, descriptor, FI_READ);
+    address -= key >> 16;
+    return begin(lane, context,
+                 lane->rma.real->read(ep, buffer, length, NULL, from, address, key, context));
+}
+
+static ssize_t strict_cq_read(struct fid_cq *cq, void *entries, size_t room) {
+    struct lane *lane = cq->fid.context;
+    ssize_t count = lane->cq.real->read(cq, entries, room);
+    for (ssize_t i = 0; i < count; i++)
+        end(lane, ((struct fi_cq_msg_entry *)entries)[i].op_context);
+    return count;
+}
+
+static ssize_t strict_cq_readerr(struct fid_cq *cq, struct fi_cq_err_entry *entry, uint64_t flags) {
+    struct lane *lane = cq->fid.context;
+    ssize_t count = lane->cq.real->readerr(cq, entry, flags);
+    if (count > 0)
+        end(lane, entry->op_context);
+    return count;
+}
+
+static int region_bind(struct fid *fid, struct fid *to, uint64_t flags) {
+    struct region *region = (struct region *)fid;
+    REQUIRE(to == region->lane->endpoint && flags == 0 && !region->enabled);
+    region->bound = true;
+    return 0;
+}
+
+/* As in cxi, the key is known only from here on. */
+static int region_control(struct fid *fid, int command, void *argument) {
+    struct region *region = (struct region *)fid;
+    REQUIRE(command == FI_ENABLE && !argument && region->bound);
+    region->enabled = true;
+    region->seen.key = fi_mr_key(region->real);
+    return 0;
+}
+
+static int region_close(struct fid *fid) {
+    struct region *region = (struct region *)fid;
+    int result = fi_close(&region->real->fid);
+    region->lane->regions--;
+    explicit_bzero(region, sizeof *region);
+    free(region);
+    return result;
+}
+
+static int strict_reg(struct fid *domain, const void *base, size_t length, uint64_t access,
+                      uint64_t offset, uint64_t requested_key, uint64_t flags,
+                      struct fid_mr **out, void *context) {
+    static struct fi_ops ops = {.size = sizeof ops, region_close, region_bind, region_control};
+    struct lane *lane = domain->context;
+    (void)requested_key;
+    REQUIRE(length > 0 && offset == 0 && !(access & FI_REMOTE_WRITE));
+    struct region *region = malloc(sizeof *region);
+    *region = (struct region){{{FI_CLASS_MR, context, &ops}, region, FI_KEY_NOTAVAIL},
+                              .lane = lane, .base = base, .length = length, .access = access};
+    /* The key carries the base, so that a reader can turn an address into an offset. */
+    uint64_t key = (uintptr_t)base << 16 | lane->keys++;
+    int result = lane->mr.real->reg(domain, base, length, access, 0, key, flags, &region->real, NULL);
+    REQUIRE(result == 0);
+    lane->regions++;
+    *out = &region->seen;
+    return 0;
+}
+
+static int strict_cq_open(struct fid_domain *domain, struct fi_cq_attr *attributes,
+                          struct fid_cq **cq, void *context) {
+    struct lane *lane = domain->fid.context;
+    REQUIRE(!context && attributes->format == FI_CQ_FORMAT_MSG);
+    if (attributes->wait_obj != FI_WAIT_NONE)
+        return -FI_ENOSYS;
+    REQUIRE(lane->domain.real->cq_open(domain, attributes, cq, lane) == 0);
+    SHADOW((*cq)->ops, lane->cq);
+    lane->cq.copy.read = strict_cq_read;
+    lane->cq.copy.readerr = strict_cq_readerr;
+    return 0;
+}
+
+static int strict_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+                           void *context) {
+    struct lane *lane = domain->fid.context;
+    REQUIRE(!context && !lane->endpoint);
+    info->domain_attr->mr_mode = 0;
+    REQUIRE(lane->domain.real->endpoint(domain, info, ep, lane) == 0);
+    lane->endpoint = &(*ep)->fid;
+    SHADOW((*ep)->msg, lane->msg);
+    SHADOW((*ep)->rma, lane->rma);
+    lane->msg.copy.recv = strict_recv;
+    lane->msg.copy.sendmsg = strict_sendmsg;
+    lane->rma.copy.read = strict_read;
+    return 0;
+}
+
+static int strict_domain(struct fid_fabric *fabric, struct fi_info *info,
+                         struct fid_domain **domain, void *context) {
+    struct lane *lane = fabric->fid.context;
+    REQUIRE(!context);
+    info->domain_attr->mr_mode = 0;
+    REQUIRE(lane->fabric.real->domain(fabric, info, domain, lane) == 0);
+    SHADOW((*domain)->ops, lane->domain);
+    SHADOW((*domain)->mr, lane->mr);
+    lane->domain.copy.cq_open = strict_cq_open;
+    lane->domain.copy.endpoint = strict_endpoint;
+    lane->mr.copy.reg = strict_reg;
+    return 0;
+}
+
+static int strict_fabric_close(struct fid *fid) {
+    struct lane *lane = fid->context;
+    REQUIRE(lane->regions == 0 && lane->fabric_base.real->close(fid) == 0);
+    free(lane);
+    return 0;
+}
+
+int fi_fabric(struct fi_fabric_attr *attributes, struct fid_fabric **fabric, void *context) {
+    struct lane *lane = calloc(1, sizeof *lane);
+    REQUIRE(!context && REAL(fi_fabric, "FABRIC_1.1")(attributes, fabric, lane) == 0);
+    SHADOW((*fabric)->fid.ops, lane->fabric_base);
+    SHADOW((*fabric)->ops, lane->fabric);
+    lane->fabric_base.copy.close = strict_fabric_close;
+    lane->fabric.copy.domain = strict_domain;
+    lane->fabric.copy.trywait = NULL;
+    return 0;
+}
+
+int fi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+               const struct fi_info *hints, struct fi_info **list) {
+    int result = REAL(fi_getinfo, "FABRIC_1.3")(version, node, service, flags, hints, list);
+    if (result || !hints)
+        return result;
+    REQUIRE((hints->mode & FI_CONTEXT2) && (hints->domain_attr->mr_mode & MODES) == MODES);
+    for (struct fi_info *info = *list; info; info = info->next) {
+        info->mode |= FI_CONTEXT2;
+        info->domain_attr->mr_mode = MODES;
+        info->ep_attr->max_msg_size = LONGEST;
+    }
+    return 0;
+}
+
+struct fi_info *fi_dupinfo(const struct fi_info *info) { return REAL(fi_dupinfo, "FABRIC_1.3")(info); }
+void fi_freeinfo(struct fi_info *info) { REAL(fi_freeinfo, "FABRIC_1.3")(info); }
+const char *fi_strerror(int code) { return REAL(fi_strerror, "FABRIC_1.0")(code); }
+uint32_t fi_version(void) { return REAL(fi_version, "FABRIC_1.0")(); }

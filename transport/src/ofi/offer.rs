@@ -1,0 +1,117 @@
+//! What libfabric offers on this host: one provider on one device, and its rules.
+
+use std::ffi::c_int;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use super::bindings::*;
+use super::library::{InfoList, Library, text};
+use super::preference::{Class, Place};
+use super::process::SignalGuard;
+use super::sockets::socket_address;
+use crate::Error;
+
+/// Within rxm's eager buffer, past which it would run a protocol of its own.
+const PACKET_LIMIT: usize = 16 << 10;
+/// Over TCP a rendezvous costs two more trips through the kernel, so 64 KiB and its headers go at
+/// once. This trades idle memory for the 64 KiB row of the latency table.
+const STREAM_PACKET_LIMIT: usize = (64 << 10) + 256;
+
+pub(super) struct Offer {
+    pub(super) place: Place,
+    pub(super) rules: Rules,
+    list: Arc<InfoList>,
+    position: usize,
+}
+
+/// What a provider can do, and what it demands.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Rules {
+    pub(super) class: Class,
+    pub(super) packet_limit: usize,
+    pub(super) inject_limit: usize,
+    /// The longest single read, or zero without RMA.
+    pub(super) read_limit: usize,
+    pub(super) receive_queue: usize,
+    pub(super) memory_mode: c_int,
+    pub(super) key_bytes: usize,
+    pub(super) textual_addresses: bool,
+    /// In `net`, `fi_trywait` does nothing and the descriptor stays readable for ever. An
+    /// immediate `fi_wait` on a wait set does that job.
+    pub(super) needs_wait_set: bool,
+}
+
+impl Rules {
+    pub(super) fn demands(&self, memory_mode: c_int) -> bool {
+        self.memory_mode & memory_mode != 0
+    }
+}
+
+impl Offer {
+    /// In libfabric's order, those with RMA first.
+    pub(super) fn all(library: &Library) -> Result<Vec<Self>, Error> {
+        const MESSAGES: u64 = FI_MSG | FI_SEND | FI_RECV;
+        let _signals = SignalGuard::hold();
+        let mut offers = Vec::new();
+        for capabilities in [MESSAGES | FI_RMA | FI_READ | FI_REMOTE_READ, MESSAGES] {
+            let list = Arc::new(library.endpoints(capabilities)?);
+            for (position, entry) in list.entries().enumerate() {
+                // SAFETY: the entry came from `fi_getinfo`, and its list is alive.
+                let (place, rules) = unsafe { describe(&*entry, capabilities & FI_RMA != 0) };
+                offers.push(Self { place, rules, list: list.clone(), position });
+            }
+        }
+        offers.retain(|offer| offer.rules.packet_limit >= 1 << 10);
+        Ok(offers)
+    }
+
+    /// Valid for as long as `self`.
+    pub(super) fn info(&self) -> *mut fi_info {
+        self.list.entries().nth(self.position).expect("the position came from this list")
+    }
+}
+
+/// # Safety
+/// `info` is an entry of a living list from `fi_getinfo`.
+unsafe fn describe(info: &fi_info, reads: bool) -> (Place, Rules) {
+    // SAFETY: such an entry has every attribute struct, and its names are null or C strings.
+    let (fabric, provider, device, domain, endpoint, transmit, receive) = unsafe {
+        (
+            text((*info.fabric_attr).name),
+            text((*info.fabric_attr).prov_name),
+            text((*info.domain_attr).name),
+            &*info.domain_attr,
+            &*info.ep_attr,
+            &*info.tx_attr,
+            &*info.rx_attr,
+        )
+    };
+    let address: Option<IpAddr> = match info.addr_format {
+        FI_SOCKADDR_IN | FI_SOCKADDR_IN6 if !info.src_addr.is_null() => {
+            // SAFETY: the source address has the length that the entry states.
+            let bytes =
+                unsafe { std::slice::from_raw_parts(info.src_addr.cast(), info.src_addrlen) };
+            socket_address(bytes).as_ref().map(SocketAddr::ip)
+        }
+        _ => None,
+    };
+    let class = Class::of(&provider, &fabric);
+    let packet_limit = match class {
+        // A longer message would wait for the receiver to fetch it.
+        Class::SharedMemory => transmit.inject_size.min(PACKET_LIMIT),
+        Class::Tcp if endpoint.protocol != FI_PROTO_RXM => STREAM_PACKET_LIMIT,
+        _ => PACKET_LIMIT,
+    };
+    let rules = Rules {
+        class,
+        packet_limit: packet_limit.min(endpoint.max_msg_size),
+        inject_limit: transmit.inject_size,
+        read_limit: if reads { endpoint.max_msg_size.min(1 << 30) } else { 0 },
+        receive_queue: receive.size,
+        memory_mode: domain.mr_mode,
+        key_bytes: domain.mr_key_size,
+        textual_addresses: info.addr_format == FI_ADDR_STR,
+        needs_wait_set: provider == "net",
+    };
+    (Place { provider, device, address, class }, rules)
+}

@@ -1,0 +1,71 @@
+use std::time::Duration;
+
+use swath_transport::network::Window;
+
+use crate::harness::{Block, Node, Twin, deliver, drive, from_text, job, options, to_text, until};
+use crate::packets::fill;
+use crate::reads::expose;
+
+pub(crate) const EXPOSED: usize = 32 << 20;
+
+/// As rank 2, tells rank 0 of a window, and polls until it is killed.
+pub(crate) fn serve(parent: &str) -> ! {
+    let block = Block::zeroed(EXPOSED);
+    let mut node = Node::open(&options(2, 3));
+    node.network.introduce(0, &from_text(parent)).unwrap();
+    let window = expose(&mut node, 0, block.0).window;
+    Twin::answer(&node.network.address());
+    let mut told = false;
+    loop {
+        told = told || node.try_send(0, bytemuck::bytes_of(&window));
+        node.poll();
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Starts [`serve`], and returns once its window has arrived.
+pub(crate) fn start_server(node: &mut Node, prefix: &[&str]) -> (Twin, Window) {
+    let mut twin = Twin::start(prefix, &to_text(&node.network.address()));
+    node.network.introduce(2, &twin.await_answer()).unwrap();
+    until(|| {
+        node.poll();
+        !node.log.packets.is_empty()
+    });
+    (twin, bytemuck::pod_read_unaligned(&node.log.packets.pop().unwrap()))
+}
+
+#[test]
+fn a_killed_peer_ends_its_reads_and_others_carry_on() {
+    if let Some(parent) = Twin::message() {
+        serve(&parent);
+    }
+    let sink = Block::zeroed(EXPOSED);
+    let mut nodes = [0, 1].map(|rank| Node::open(&options(rank, 3)));
+    let address = nodes[1].network.address();
+    nodes[0].network.introduce(1, &address).unwrap();
+    let (twin, window) = start_server(&mut nodes[0], &["env"]);
+    drive(&mut nodes, |nodes| nodes[0].try_send(2, b"connect"));
+
+    drive(&mut nodes, |nodes| nodes[0].try_read(2, window, sink.0, 9));
+    drop(twin);
+
+    nodes[0].network.sever(2);
+    drive(&mut nodes, |nodes| !nodes[0].log.reads.is_empty());
+    assert_eq!(deliver(&mut nodes, 0, 1, b"still here"), b"still here");
+    assert!(matches!(nodes[0].log.reads[..], [(9, _)]));
+    assert!(nodes[0].log.failures.iter().all(|failure| failure.0 == 2));
+}
+
+#[test]
+fn a_severed_peer_does_not_hold_up_the_drain() {
+    let mut nodes = job::<2>();
+    deliver(&mut nodes, 0, 1, b"connect");
+    fill(&mut nodes[0], 1);
+    nodes[0].network.sever(1);
+    assert!(nodes[0].network.is_drained());
+    // Late completions are not counted twice.
+    for _ in 0..1000 {
+        nodes.iter_mut().for_each(Node::poll);
+    }
+    assert!(nodes[0].network.is_drained());
+}
