@@ -1,13 +1,21 @@
 //! Message passing for HPC clusters.
 
+#[allow(dead_code, reason = "no communicator runs the plans yet")]
+mod collective;
 mod datatype;
 mod element;
 mod error;
+#[allow(dead_code, reason = "no communicator has a group yet")]
+mod group;
 #[doc(hidden)]
 pub mod raw;
 mod reduction;
+#[allow(dead_code, reason = "no communicator has a grid yet")]
+mod topology;
 
 pub use datatype::Datatype;
 pub use element::Element;
 pub use error::{Error, ErrorClass, Result};
+pub use group::{Group, Similarity};
 pub use reduction::{Integer, Located, Number, Reduction};
+pub use topology::Grid;

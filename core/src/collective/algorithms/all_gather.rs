@@ -1,0 +1,65 @@
+//! All-gather: Bruck's algorithm, or a ring.
+
+use super::{around, doublings};
+use crate::collective::buffer::{Blocks, Buffer};
+use crate::collective::plan::{Place, Plan, Rehearsal};
+
+/// Past this mean block length, the ring's extra rounds cost less than Bruck's two extra copies.
+const LARGEST_BRUCK_BLOCK: usize = 4 << 10;
+
+/// With up to this many ranks, a ring has no more rounds than Bruck's algorithm.
+const LARGEST_SHORT_RING: usize = 3;
+
+pub(in crate::collective) fn all_gather(
+    plan: &mut impl Plan,
+    input: Option<Buffer>,
+    output: Blocks,
+) {
+    let Place { rank, size, .. } = plan.place();
+    let own = input.unwrap_or(output.of(rank));
+    if size <= LARGEST_SHORT_RING {
+        ring(plan, own, output);
+    } else if output.packed_size(0..size) <= size * LARGEST_BRUCK_BLOCK {
+        return bruck(plan, own, output);
+    } else {
+        bruck(&mut Rehearsal(plan), own, output);
+        plan.stop_on_disagreement();
+        ring(plan, own, output);
+    }
+    if let Some(input) = input {
+        plan.copy(input, output.of(rank));
+    }
+}
+
+/// A rank holds the packed blocks from its own onwards, and doubles their number each round.
+fn bruck(plan: &mut impl Plan, own: Buffer, output: Blocks) {
+    let Place { rank, size, .. } = plan.place();
+    let bytes_of_first = |blocks: usize| {
+        let (end, wrapped) = ((rank + blocks).min(size), (rank + blocks).saturating_sub(size));
+        output.packed_size(rank..end).saturating_add(output.packed_size(0..wrapped))
+    };
+    let held = plan.scratch_bytes(bytes_of_first(size));
+    plan.fill(own, held.part(0..bytes_of_first(1)));
+    for distance in doublings(size) {
+        let ((before, after), blocks) =
+            (around(rank, distance, size), distance.min(size - distance));
+        let incoming = held.part(bytes_of_first(distance)..bytes_of_first(distance + blocks));
+        plan.exchange(before, held.part(0..bytes_of_first(blocks)), after, incoming);
+    }
+    let mut start = 0;
+    for block in (rank..size).chain(0..rank).map(|owner| output.of(owner)) {
+        let end = start + block.packed_size();
+        plan.copy(held.part(start..end), block);
+        start = end;
+    }
+}
+
+fn ring(plan: &mut impl Plan, own: Buffer, output: Blocks) {
+    let Place { rank, size, .. } = plan.place();
+    let ((left, right), mut outgoing) = (around(rank, 1, size), own);
+    for step in 1..size {
+        let incoming = output.of(around(rank, step, size).0);
+        plan.exchange(right, outgoing, left, incoming);
+        outgoing = incoming;
+    }
+}

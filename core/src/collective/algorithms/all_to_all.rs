@@ -1,0 +1,91 @@
+//! All-to-all: Bruck's algorithm, or direct exchanges.
+
+use super::{WINDOW, around, doublings};
+use crate::collective::buffer::Blocks;
+use crate::collective::plan::{Fit, Place, Plan, Rehearsal};
+
+/// Bruck's algorithm sends each block about log(size) / 2 times, to save messages.
+const LARGEST_BRUCK_BLOCK: usize = 256;
+
+/// With fewer ranks, one round of direct messages beats several of Bruck's.
+const SMALLEST_BRUCK_SIZE: usize = 9;
+
+pub(in crate::collective) fn all_to_all(
+    plan: &mut impl Plan,
+    input: Option<Blocks>,
+    output: Blocks,
+) {
+    if let Blocks::Even(block) = output
+        && plan.place().size >= SMALLEST_BRUCK_SIZE
+    {
+        if block.packed_size() <= LARGEST_BRUCK_BLOCK {
+            return bruck(plan, input.unwrap_or(output), output);
+        }
+        bruck(&mut Rehearsal(plan), output, output);
+        plan.stop_on_disagreement();
+    }
+    match input {
+        Some(input) => direct(plan, input, output),
+        None => swap(plan, output),
+    }
+}
+
+/// Slot `n` holds a block that must travel `n` ranks onwards, which it does one bit at a time.
+fn bruck(plan: &mut impl Plan, input: Blocks, output: Blocks) {
+    let Place { rank, size, .. } = plan.place();
+    let bytes = output.of(0).packed_size();
+    let [held, outgoing, incoming] =
+        [size, size / 2, size / 2].map(|n| plan.scratch_bytes(n * bytes));
+    let slot = |index: usize| index * bytes..(index + 1) * bytes;
+    for index in 0..size {
+        plan.fill(input.of(around(rank, index, size).1), held.part(slot(index)));
+    }
+    for distance in doublings(size) {
+        let moving = (0..size).filter(|index| index & distance != 0).enumerate();
+        for (position, index) in moving.clone() {
+            plan.copy(held.part(slot(index)), outgoing.part(slot(position)));
+        }
+        let ((before, after), used) =
+            (around(rank, distance, size), 0..moving.clone().count() * bytes);
+        plan.exchange(after, outgoing.part(used.clone()), before, incoming.part(used));
+        for (position, index) in moving {
+            plan.copy(incoming.part(slot(position)), held.part(slot(index)));
+        }
+    }
+    for index in 0..size {
+        plan.copy(held.part(slot(index)), output.of(around(rank, index, size).0));
+    }
+}
+
+/// Every other rank, in an order in which the two ranks of each pair meet at the same step.
+fn partners(Place { rank, size, .. }: Place) -> impl Iterator<Item = (usize, usize)> {
+    (0..size)
+        .map(move |step| (step, around(step, rank, size).0))
+        .filter(move |&(_, peer)| peer != rank)
+}
+
+fn direct(plan: &mut impl Plan, input: Blocks, output: Blocks) {
+    let (place, mut window) = (plan.place(), 0);
+    for (step, peer) in partners(place) {
+        if step / WINDOW > window {
+            plan.finish_round();
+            window = step / WINDOW;
+        }
+        plan.start_receive(peer, output.of(peer), Fit::AtMost);
+        plan.start_send(peer, input.of(peer));
+    }
+    plan.finish_round();
+    plan.copy(input.of(place.rank), output.of(place.rank));
+}
+
+/// In place, with room for one block only: programs choose this form to save memory.
+fn swap(plan: &mut impl Plan, blocks: Blocks) {
+    let place = plan.place();
+    let longest = partners(place).map(|(_, peer)| blocks.of(peer).packed_size()).max();
+    let spare = plan.scratch_bytes(longest.unwrap_or(0));
+    for (_, peer) in partners(place) {
+        let outgoing = spare.part(0..blocks.of(peer).packed_size());
+        plan.copy(blocks.of(peer), outgoing);
+        plan.exchange(peer, outgoing, peer, blocks.of(peer));
+    }
+}

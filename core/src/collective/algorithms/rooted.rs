@@ -1,0 +1,172 @@
+//! Broadcast, gather and scatter.
+
+use std::ops::Range;
+
+use super::tree::Tree;
+use super::{WINDOW, around};
+use crate::collective::buffer::{Blocks, Buffer};
+use crate::collective::plan::{Fit, Place, Plan};
+
+/// A broadcast is cut into a piece for each rank once pieces are this long. The root then sends the
+/// data twice at most, not once a level, but there is a round for each rank.
+const SMALLEST_PIECE: usize = 32 << 10;
+
+/// Longer blocks go straight between the root and their rank, not up or down a tree.
+const LARGEST_RELAYED_BLOCK: usize = 2 << 10;
+
+/// With up to this many ranks, the root of a tree sends to all the others anyway.
+const LARGEST_FLAT_TREE: usize = 3;
+
+pub(in crate::collective) fn broadcast(plan: &mut impl Plan, buffer: Buffer, root: usize) {
+    let (Place { rank, size, .. }, tree) = (plan.place(), Tree::of(plan, root));
+    if size <= LARGEST_FLAT_TREE {
+        return tree.descend(plan, |_| buffer);
+    }
+    if buffer.packed_size() < size * SMALLEST_PIECE {
+        tree.descend(plan, |_| buffer);
+        return tree.answer_descent(plan);
+    }
+    tree.rehearse_descent(plan);
+    if let Some(bytes) = buffer.as_bytes() {
+        return broadcast_in_pieces(plan, &tree, bytes, root);
+    }
+    let packed = plan.scratch_bytes(buffer.packed_size());
+    if rank == root {
+        plan.copy(buffer, packed);
+    }
+    broadcast_in_pieces(plan, &tree, packed, root);
+    if rank != root {
+        plan.copy(packed, buffer);
+    }
+}
+
+/// Scatters the pieces down the tree, then passes them round a ring to the ranks that lack them.
+fn broadcast_in_pieces(plan: &mut impl Plan, tree: &Tree, bytes: Buffer, root: usize) {
+    let Place { rank, size, .. } = plan.place();
+    tree.descend(plan, |ranks| bytes.pieces(ranks, size));
+    let (left, right) = around(rank, 1, size);
+    let held_on_right = Tree::new(right, size, root).subtree;
+    for step in 0..size - 1 {
+        let [outgoing, incoming] = [step, step + 1].map(|back| around(rank, back, size).0);
+        if !held_on_right.contains(&outgoing) {
+            plan.start_send(right, bytes.pieces(outgoing..outgoing + 1, size));
+        }
+        if !tree.subtree.contains(&incoming) {
+            plan.start_receive(left, bytes.pieces(incoming..incoming + 1, size), Fit::Exact);
+        }
+        plan.finish_round();
+    }
+}
+
+pub(in crate::collective) fn gather(
+    plan: &mut impl Plan,
+    input: Option<Buffer>,
+    output: Blocks,
+    root: usize,
+) {
+    let (rank, own) = (plan.place().rank, input.unwrap_or(Buffer::EMPTY));
+    match route(plan, own, output, root) {
+        Route::Relayed(tree, relay) => {
+            if tree.parent.is_some() {
+                plan.copy(own, relay.blocks(rank..rank + 1));
+            }
+            tree.ascend(plan, |ranks| relay.blocks(ranks));
+            tree.answer_ascent(plan);
+        }
+        Route::Direct(rehearsal) => {
+            rehearsal.into_iter().for_each(|tree| tree.rehearse_ascent(plan));
+            if rank != root {
+                return plan.send(root, own);
+            }
+            with_each_other(plan, |plan, peer| {
+                plan.start_receive(peer, output.of(peer), Fit::AtMost)
+            });
+        }
+    }
+    if rank == root && input.is_some() {
+        plan.copy(own, output.of(rank));
+    }
+}
+
+pub(in crate::collective) fn scatter(
+    plan: &mut impl Plan,
+    input: Blocks,
+    output: Option<Buffer>,
+    root: usize,
+) {
+    let (rank, own) = (plan.place().rank, output.unwrap_or(Buffer::EMPTY));
+    match route(plan, own, input, root) {
+        Route::Relayed(tree, relay) => {
+            tree.descend(plan, |ranks| relay.blocks(ranks));
+            tree.answer_descent(plan);
+            if tree.parent.is_some() {
+                plan.copy(relay.blocks(rank..rank + 1), own);
+            }
+        }
+        Route::Direct(rehearsal) => {
+            rehearsal.into_iter().for_each(|tree| tree.rehearse_descent(plan));
+            if rank != root {
+                plan.start_receive(root, own, Fit::AtMost);
+                return plan.finish_round();
+            }
+            with_each_other(plan, |plan, peer| plan.start_send(peer, input.of(peer)));
+        }
+    }
+    if rank == root && output.is_some() {
+        plan.copy(input.of(rank), own);
+    }
+}
+
+enum Route<'a> {
+    Relayed(Tree, Relay<'a>),
+    /// With the tree that smaller blocks would have taken.
+    Direct(Option<Tree>),
+}
+
+/// Where a rank keeps its subtree's blocks.
+struct Relay<'a> {
+    first_block: Buffer<'a>,
+    first_rank: usize,
+}
+
+impl<'a> Relay<'a> {
+    fn blocks(&self, ranks: Range<usize>) -> Buffer<'a> {
+        self.first_block.run(ranks.start - self.first_rank..ranks.end - self.first_rank)
+    }
+}
+
+/// Only the root knows the lengths of listed blocks, so nobody can relay them.
+fn route<'a>(plan: &mut impl Plan, own: Buffer<'a>, at_root: Blocks<'a>, root: usize) -> Route<'a> {
+    let Place { rank, size, .. } = plan.place();
+    let block = match at_root {
+        Blocks::Even(first) if size > LARGEST_FLAT_TREE => {
+            if rank == root {
+                first
+            } else {
+                own
+            }
+        }
+        _ => return Route::Direct(None),
+    };
+    let (tree, bytes) = (Tree::of(plan, root), block.packed_size());
+    if bytes > LARGEST_RELAYED_BLOCK {
+        return Route::Direct(Some(tree));
+    }
+    let first_block = match rank == root {
+        true => block,
+        false => plan.scratch_bytes(bytes * tree.subtree.len()).part(0..bytes),
+    };
+    let first_rank = tree.subtree.start;
+    Route::Relayed(tree, Relay { first_block, first_rank })
+}
+
+fn with_each_other<P: Plan>(plan: &mut P, start: impl Fn(&mut P, usize)) {
+    let Place { rank, size, .. } = plan.place();
+    for distance in 1..size {
+        start(plan, around(rank, distance, size).1);
+        if distance.is_multiple_of(WINDOW) {
+            plan.finish_round();
+        }
+    }
+    plan.finish_round();
+}

@@ -1,0 +1,92 @@
+//! Prefix reductions: doubling distances, or a pipeline along the ranks.
+
+use super::reduce::output_of;
+use super::{around, doublings};
+use crate::collective::buffer::{Buffer, Operands};
+use crate::collective::plan::{Fit, Place, Plan, Rehearsal};
+
+/// A pipeline works at full width for all but one part in this many of its time.
+const PIECES_PER_RANK: usize = 4;
+
+/// A vector goes down the pipeline once its pieces are this long.
+const SMALLEST_PIECE: usize = 4 << 10;
+
+/// Whether a rank's own input counts towards its result.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::collective) enum Scope {
+    Inclusive,
+    Exclusive,
+}
+
+pub(in crate::collective) fn scan(plan: &mut impl Plan, operands: Operands, scope: Scope) {
+    let pieces = PIECES_PER_RANK * plan.place().size;
+    if operands.input.packed_size() < pieces * SMALLEST_PIECE {
+        return by_doubling(plan, operands, scope);
+    }
+    by_doubling(&mut Rehearsal(plan), operands, scope);
+    plan.stop_on_disagreement();
+    by_pipeline(plan, operands, scope, pieces);
+}
+
+/// `run` merges the inputs of the ranks up to this one, twice as many of them each round. Messages
+/// that wrap around are empty: they let every rank hear of a disagreement.
+fn by_doubling(plan: &mut impl Plan, operands: Operands, scope: Scope) {
+    let (Place { rank, size, .. }, Operands { input, reducer, .. }) = (plan.place(), operands);
+    let (output, incoming) =
+        (output_of(operands, input.count()), plan.scratch(input, input.count()));
+    let run = if scope == Scope::Inclusive { output } else { plan.scratch(input, input.count()) };
+    plan.copy(input, run);
+    for distance in doublings(size) {
+        let (before, after) = around(rank, distance, size);
+        let outgoing = if after > rank { run } else { Buffer::EMPTY };
+        plan.exchange(
+            after,
+            outgoing,
+            before,
+            if before < rank { incoming } else { Buffer::EMPTY },
+        );
+        if before < rank {
+            plan.combine(reducer, incoming, run, run);
+            match scope {
+                Scope::Exclusive if distance == 1 => plan.copy(incoming, output),
+                Scope::Exclusive => plan.combine(reducer, incoming, output, output),
+                Scope::Inclusive => {}
+            }
+        }
+    }
+}
+
+/// Each round, a rank passes on one piece while it receives the next.
+fn by_pipeline(plan: &mut impl Plan, operands: Operands, scope: Scope, pieces: usize) {
+    let (Place { rank, size, .. }, Operands { input, reducer, .. }) = (plan.place(), operands);
+    let (output, longest) = (output_of(operands, input.count()), input.count().div_ceil(pieces));
+    let [incoming, merged] = [longest; 2].map(|count| plan.scratch(input, count));
+    for index in 0..pieces {
+        let [own, result] = [input, output].map(|whole| whole.pieces(index..index + 1, pieces));
+        let [incoming, merged] = [incoming, merged].map(|room| room.part(0..own.count()));
+        if rank > 0 {
+            plan.start_receive(rank - 1, incoming, Fit::Exact);
+        }
+        plan.finish_round();
+        let outgoing = match (rank, scope) {
+            (0, Scope::Exclusive) => own,
+            (0, Scope::Inclusive) => {
+                plan.copy(own, result);
+                own
+            }
+            (_, Scope::Inclusive) => {
+                plan.combine(reducer, incoming, own, result);
+                result
+            }
+            (_, Scope::Exclusive) => {
+                plan.combine(reducer, incoming, own, merged);
+                plan.copy(incoming, result);
+                merged
+            }
+        };
+        if rank + 1 < size {
+            plan.start_send(rank + 1, outgoing);
+        }
+    }
+    plan.finish_round();
+}

@@ -1,0 +1,125 @@
+//! One rank's arguments to a collective: their checks, and the algorithm that they go to.
+
+use super::algorithms::{self, Scope};
+use super::buffer::{Blocks, Buffer, Operands};
+use super::plan::Plan;
+use crate::{Error, ErrorClass, Result};
+
+/// A collective call. A buffer of `None` means `MPI_IN_PLACE`. Away from the root, only the variant
+/// of a root's [`Blocks`] is looked at.
+#[derive(Debug, Clone, Copy)]
+pub enum Collective<'a> {
+    Barrier,
+    Broadcast {
+        buffer: Buffer<'a>,
+        root: usize,
+    },
+    Gather {
+        input: Option<Buffer<'a>>,
+        output: Blocks<'a>,
+        root: usize,
+    },
+    Scatter {
+        input: Blocks<'a>,
+        output: Option<Buffer<'a>>,
+        root: usize,
+    },
+    AllGather {
+        input: Option<Buffer<'a>>,
+        output: Blocks<'a>,
+    },
+    AllToAll {
+        input: Option<Blocks<'a>>,
+        output: Blocks<'a>,
+    },
+    Reduce {
+        operands: Operands<'a>,
+        root: usize,
+    },
+    AllReduce(Operands<'a>),
+    /// Each rank gets its count of the result, or an equal share if there are no `counts`.
+    ReduceScatter {
+        operands: Operands<'a>,
+        counts: Option<&'a [usize]>,
+    },
+    Scan(Operands<'a>),
+    ExclusiveScan(Operands<'a>),
+}
+
+impl Collective<'_> {
+    #[inline]
+    pub(super) fn check(&self, rank: usize, size: usize) -> Result<()> {
+        match *self {
+            Self::Barrier | Self::AllReduce(_) | Self::Scan(_) | Self::ExclusiveScan(_) => Ok(()),
+            Self::Broadcast { root, .. } | Self::Reduce { root, .. } => check_root(root, size),
+            Self::Gather { input: own, output: blocks, root }
+            | Self::Scatter { input: blocks, output: own, root } => {
+                check_root(root, size)?;
+                match own {
+                    _ if rank == root => blocks.check(size),
+                    Some(own) => Blocks::Even(own).check(size),
+                    None => Err(Error::new(ErrorClass::Buffer, "only the root may work in place")),
+                }
+            }
+            Self::AllGather { output, .. } => output.check(size),
+            Self::AllToAll { input, output } => {
+                input.unwrap_or(output).check(size).and(output.check(size))
+            }
+            Self::ReduceScatter { operands, counts } => {
+                check_shares(operands.input.count(), counts, size)
+            }
+        }
+    }
+
+    /// Names this rank's steps to `plan`. The call has passed [`Collective::check`].
+    #[inline]
+    pub(super) fn unfold(&self, plan: &mut impl Plan) {
+        match *self {
+            Self::Barrier => algorithms::barrier(plan),
+            Self::Broadcast { buffer, root } => algorithms::broadcast(plan, buffer, root),
+            Self::Gather { input, output, root } => algorithms::gather(plan, input, output, root),
+            Self::Scatter { input, output, root } => algorithms::scatter(plan, input, output, root),
+            Self::AllGather { input, output } => algorithms::all_gather(plan, input, output),
+            Self::AllToAll { input, output } => algorithms::all_to_all(plan, input, output),
+            Self::Reduce { operands, root } => algorithms::reduce(plan, operands, root),
+            Self::AllReduce(operands) => algorithms::all_reduce(plan, operands),
+            Self::ReduceScatter { operands, counts } => {
+                algorithms::reduce_scatter(plan, operands, counts);
+            }
+            Self::Scan(operands) => algorithms::scan(plan, operands, Scope::Inclusive),
+            Self::ExclusiveScan(operands) => algorithms::scan(plan, operands, Scope::Exclusive),
+        }
+    }
+}
+
+fn check_root(root: usize, size: usize) -> Result<()> {
+    if root >= size {
+        let cause = format!("the root is {root}, but the communicator has {size} ranks");
+        return Err(Error::new(ErrorClass::Root, cause));
+    }
+    Ok(())
+}
+
+pub(super) fn check_listed(listed: usize, size: usize) -> Result<()> {
+    if listed != size {
+        let cause = format!("{listed} counts are given for {size} ranks");
+        return Err(Error::new(ErrorClass::Count, cause));
+    }
+    Ok(())
+}
+
+/// Checks that `total` elements can be dealt out by `counts`, or equally if there are none.
+pub(super) fn check_shares(total: usize, counts: Option<&[usize]>, size: usize) -> Result<()> {
+    let cause = match counts {
+        None if total.is_multiple_of(size) => return Ok(()),
+        None => format!("{total} elements do not divide equally among {size} ranks"),
+        Some(counts) => {
+            check_listed(counts.len(), size)?;
+            match counts.iter().map(|&count| count as u128).sum::<u128>() {
+                sum if sum == total as u128 => return Ok(()),
+                sum => format!("the counts add up to {sum}, but the buffer holds {total}"),
+            }
+        }
+    };
+    Err(Error::new(ErrorClass::Count, cause))
+}

@@ -1,0 +1,98 @@
+//! No rank waits for ever, whatever the others get wrong. The model asserts that on every run.
+
+use super::reductions::{Vectors, compose};
+use super::{Dice, Job, Memory, for_each_case};
+use crate::ErrorClass;
+use crate::collective::{Blocks, Collective, Operands};
+
+const KINDS: usize = 9;
+
+/// One collective of each kind. `whole` has room for a block like the input for each rank.
+fn call<'a>(kind: usize, operands: Operands<'a>, whole: &'a Memory, root: usize) -> Collective<'a> {
+    let own = operands.input;
+    let blocks = Blocks::Even(whole.buffer(0, own.count()));
+    match kind {
+        0 => Collective::Broadcast { buffer: own, root },
+        1 => Collective::Gather { input: Some(own), output: blocks, root },
+        2 => Collective::Scatter { input: blocks, output: Some(own), root },
+        3 => Collective::AllGather { input: Some(own), output: blocks },
+        4 => Collective::AllToAll { input: None, output: blocks },
+        5 => Collective::Reduce { operands, root },
+        6 => Collective::AllReduce(operands),
+        7 => Collective::ReduceScatter { operands, counts: None },
+        _ => Collective::Scan(operands),
+    }
+}
+
+fn calls<'a>(
+    kind: usize,
+    vectors: &'a Vectors,
+    wholes: &'a [Memory],
+    root: usize,
+) -> Vec<Collective<'a>> {
+    let rank = std::cell::Cell::new(0);
+    vectors.calls(|operands| call(kind, operands, &wholes[rank.replace(rank.get() + 1)], root))
+}
+
+/// Counts that divide among the ranks and lie on either side of the choice of algorithm.
+fn some_count(kind: usize, size: usize, dice: &mut Dice) -> usize {
+    let large = match kind {
+        0 | 8 => 4096,
+        1..=4 => 600_usize.div_ceil(size),
+        _ => 2100_usize.div_ceil(size),
+    };
+    size * [0, 1, 2, large, large + 1][dice.below(5)]
+}
+
+fn buffers(kind: usize, counts: &[usize], dice: &mut Dice) -> (Vectors, Vec<Memory>) {
+    let blocks = if (1..=4).contains(&kind) { counts.len() } else { 1 };
+    let wholes = counts.iter().map(|count| Memory::blank(count * blocks, 1)).collect();
+    (Vectors::new(counts.iter().map(|&count| dice.words(count)).collect(), compose, dice), wholes)
+}
+
+#[test]
+fn ranks_that_disagree_on_sizes_fail_and_do_not_hang() {
+    for_each_case(60, |size, dice| {
+        let (kind, root) = (dice.below(KINDS), dice.below(size));
+        let choices = [(); 2].map(|()| some_count(kind, size, dice));
+        let odd_one_in = 2 + dice.below(size);
+        let counts: Vec<_> =
+            (0..size).map(|_| choices[usize::from(dice.below(odd_one_in) == 0)]).collect();
+        let (vectors, wholes) = buffers(kind, &counts, dice);
+        let job = Job { crowded: dice.flip(), eager: true, death: None };
+        let results = job.run(&calls(kind, &vectors, &wholes, root), dice).results;
+        let loses_data = |&count: &usize| match kind {
+            1 => count > counts[root],
+            2 => count < counts[root],
+            _ => count != counts[root],
+        };
+        let mut errors = results.into_iter().filter_map(Result::err).peekable();
+        assert!(errors.peek().is_some() || !counts.iter().any(loses_data), "{kind} {counts:?}");
+        assert!(errors.all(|error| error.class() == ErrorClass::Truncate));
+    });
+}
+
+#[test]
+fn after_a_death_each_rank_fails_or_has_the_right_result() {
+    for_each_case(40, |size, dice| {
+        let (kind, root, victim) = (dice.below(KINDS), dice.below(size), dice.below(size));
+        let (counts, seed) = (vec![some_count(kind, size, dice); size], dice.below(1000));
+        let [whole, hurt] = [None, Some((victim, dice.length(16)))].map(|death| {
+            let (vectors, wholes) = buffers(kind, &counts, &mut Dice::new(seed));
+            let job = Job { crowded: dice.flip(), eager: true, death };
+            let results = job.run(&calls(kind, &vectors, &wholes, root), dice).results;
+            let memory = |rank: usize| {
+                (vectors.output(rank).values(), vectors.input(rank), wholes[rank].values())
+            };
+            Vec::from_iter(
+                results.into_iter().enumerate().map(|(rank, result)| result.map(|()| memory(rank))),
+            )
+        });
+        for rank in (0..size).filter(|&rank| rank != victim) {
+            match &hurt[rank] {
+                Err(error) => assert_eq!(error.class(), ErrorClass::PeerLost),
+                right => assert!(*right == whole[rank]),
+            }
+        }
+    });
+}

@@ -1,0 +1,163 @@
+//! Reductions: their order, their repeatability and their cost.
+
+use super::{Dice, Job, Memory, for_each_case, succeed};
+use crate::collective::{Collective, Operands};
+use crate::reduction::{Operation, Reducer};
+
+/// Composes two maps `x -> a * x + b` on 32-bit words: associative, but not commutative.
+pub(super) fn compose(first: u64, second: u64) -> u64 {
+    let [(a, b), (c, d)] = [first, second].map(|map| ((map >> 32) as u32 | 1, map as u32));
+    u64::from(a.wrapping_mul(c)) << 32 | u64::from(b.wrapping_mul(c).wrapping_add(d))
+}
+
+/// Every rank's operands for one reduction.
+pub(super) struct Vectors {
+    data: Vec<Vec<u64>>,
+    inputs: Vec<Memory>,
+    /// Empty if the reduction is in place.
+    outputs: Vec<Memory>,
+    reducer: Reducer,
+}
+
+impl Vectors {
+    pub(super) fn new(data: Vec<Vec<u64>>, merge: fn(u64, u64) -> u64, dice: &mut Dice) -> Self {
+        let (stride, apart) = (1 + dice.below(2), if dice.flip() { data.len() } else { 0 });
+        let inputs: Vec<_> = data.iter().map(|vector| Memory::new(vector, stride)).collect();
+        let outputs =
+            data[..apart].iter().map(|vector| Memory::blank(vector.len(), stride)).collect();
+        let operation = Operation::user(false, move |input, inout, count| {
+            let (input, inout) = (input.cast::<u64>(), inout.cast::<u64>());
+            for at in (0..count).map(|index| index * stride) {
+                // SAFETY: both buffers hold `count` aligned words at this stride.
+                unsafe { *inout.add(at) = merge(*input.add(at), *inout.add(at)) };
+            }
+        });
+        let reducer = operation.bind(&inputs[0].datatype).unwrap();
+        Self { data, inputs, outputs, reducer }
+    }
+
+    fn random(size: usize, count: usize, dice: &mut Dice) -> Self {
+        Self::new((0..size).map(|_| dice.words(count)).collect(), compose, dice)
+    }
+
+    pub(super) fn calls<'a>(
+        &'a self,
+        call: impl Fn(Operands<'a>) -> Collective<'a>,
+    ) -> Vec<Collective<'a>> {
+        let operands = |rank: usize| Operands {
+            input: self.inputs[rank].whole(),
+            output: self.output(rank).base.cast(),
+            reducer: &self.reducer,
+        };
+        (0..self.inputs.len()).map(operands).map(call).collect()
+    }
+
+    fn result(&self, rank: usize) -> Vec<u64> {
+        assert!(self.outputs.is_empty() || self.input(rank) == self.data[rank]);
+        self.output(rank).values()
+    }
+
+    /// What composing the first `ranks` vectors one after another gives.
+    fn serial(&self, ranks: usize) -> Vec<u64> {
+        let column = |index| self.data[..ranks].iter().map(|vector| vector[index]).reduce(compose);
+        (0..self.data[0].len()).filter_map(column).collect()
+    }
+
+    pub(super) fn input(&self, rank: usize) -> Vec<u64> {
+        self.inputs[rank].values()
+    }
+
+    pub(super) fn output(&self, rank: usize) -> &Memory {
+        self.outputs.get(rank).unwrap_or(&self.inputs[rank])
+    }
+}
+
+fn some_count(dice: &mut Dice) -> usize {
+    if dice.below(3) == 0 { 2049 + dice.below(3000) } else { dice.length(2048) }
+}
+
+#[test]
+fn reduce_and_all_reduce_merge_in_rank_order() {
+    for_each_case(32, |size, dice| {
+        let (count, root) = (some_count(dice), dice.below(size));
+        let vectors = Vectors::random(size, count, dice);
+        succeed(vectors.calls(Collective::AllReduce), dice);
+        let expected = vectors.serial(size);
+        assert!((0..size).all(|rank| vectors.result(rank) == expected));
+
+        let vectors = Vectors::random(size, count, dice);
+        let before: Vec<_> = (0..size).map(|rank| vectors.result(rank)).collect();
+        succeed(vectors.calls(|operands| Collective::Reduce { operands, root }), dice);
+        assert!(vectors.result(root) == vectors.serial(size));
+        assert!((0..size).all(|rank| rank == root || vectors.result(rank) == before[rank]));
+    });
+}
+
+#[test]
+fn a_reduce_scatter_gives_each_rank_its_share() {
+    for_each_case(32, |size, dice| {
+        let (listed, mean) = (dice.flip(), some_count(dice).div_ceil(size));
+        let share = |_| if listed { dice.below(3) * dice.below(2 * mean + 1) } else { mean };
+        let shares: Vec<_> = (0..size).map(share).collect();
+        let vectors = Vectors::random(size, shares.iter().sum(), dice);
+        let counts = listed.then_some(&shares[..]);
+        succeed(vectors.calls(|operands| Collective::ReduceScatter { operands, counts }), dice);
+        let results =
+            (0..size).flat_map(|rank| vectors.result(rank).into_iter().take(shares[rank]));
+        assert!(results.eq(vectors.serial(size)));
+    });
+}
+
+#[test]
+fn a_scan_merges_the_lower_ranks_in_order() {
+    for_each_case(16, |size, dice| {
+        let count =
+            if dice.below(4) == 0 { size * 2048 + dice.below(99) } else { dice.length(999) };
+        let (vectors, inclusive) = (Vectors::random(size, count, dice), dice.flip());
+        let untouched = vectors.result(0);
+        let scan = if inclusive { Collective::Scan } else { Collective::ExclusiveScan };
+        succeed(vectors.calls(scan), dice);
+        for rank in 0..size {
+            let merged = rank + usize::from(inclusive);
+            let expected = if merged == 0 { untouched.clone() } else { vectors.serial(merged) };
+            assert!(vectors.result(rank) == expected);
+        }
+    });
+}
+
+#[test]
+fn a_result_depends_on_neither_count_nor_root_nor_placement() {
+    /// Not even associative, so it tells any two ways of bracketing apart.
+    fn scramble(left: u64, right: u64) -> u64 {
+        left.rotate_left(7).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ right
+    }
+    for_each_case(4, |size, dice| {
+        let (own, mut results) = (dice.words(size), Vec::new());
+        for (count, crowded) in [(1, false), (1, true), (3000, false)] {
+            let data: Vec<_> = own.iter().map(|&word| vec![word; count]).collect();
+            let [all, rooted] = [(); 2].map(|()| Vectors::new(data.clone(), scramble, dice));
+            let (job, root) = (Job { crowded, ..Job::default() }, dice.below(size));
+            job.run(&all.calls(Collective::AllReduce), dice);
+            job.run(&rooted.calls(|operands| Collective::Reduce { operands, root }), dice);
+            results.extend((0..size).flat_map(|rank| all.result(rank)).chain(rooted.result(root)));
+        }
+        assert!(results.iter().all(|&result| result == results[0]));
+    });
+}
+
+#[test]
+fn small_data_takes_few_rounds_and_large_data_moves_few_bytes() {
+    let (size, dice) = (32, &mut Dice::new(0));
+    for (count, most_rounds, most_bytes) in [(1, 7, usize::MAX), (1 << 17, usize::MAX, 2 << 20)] {
+        let vectors = Vectors::random(size, count, dice);
+        for calls in [
+            vectors.calls(Collective::AllReduce),
+            vectors.calls(Collective::Scan),
+            vectors.calls(|operands| Collective::Reduce { operands, root: 5 }),
+            vectors.calls(|operands| Collective::Broadcast { buffer: operands.input, root: 5 }),
+        ] {
+            let cost = Job::default().run(&calls, dice);
+            assert!(cost.rounds <= most_rounds && cost.bytes_sent <= most_bytes, "{:?}", calls[0]);
+        }
+    }
+}
