@@ -7,6 +7,8 @@ pub mod network;
 mod ofi;
 pub mod registration;
 pub mod select;
+#[cfg_attr(not(feature = "verbs"), path = "verbs/absent.rs")]
+mod verbs;
 
 pub use error::Error;
 

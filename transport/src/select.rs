@@ -3,9 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::Error;
 use crate::network::{Fabric, Options};
 use crate::ofi::{self, Class, Ofi};
+use crate::{Error, verbs};
 
 /// The value of `SWATH_TRANSPORT`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -60,7 +60,9 @@ pub fn choose(wanted: Wanted, options: &Options) -> Result<Choice, Error> {
         Wanted::Auto => return choose_best(options),
         Wanted::Shm => Err(Error::new("shared memory does not reach other hosts")),
         Wanted::Ofi => Ofi::find(options).map(|ofi| take_ofi(ofi, reason)),
-        Wanted::Verbs => open_verbs(options).map(|fabric| Choice { fabric, reason, warning: None }),
+        Wanted::Verbs => {
+            verbs::open(options).map(|fabric| Choice { fabric, reason, warning: None })
+        }
     };
     choice.map_err(|cause| {
         let usable =
@@ -81,7 +83,7 @@ fn choose_best(options: &Options) -> Result<Choice, Error> {
         }
         other => other,
     };
-    match (open_verbs(options), ofi) {
+    match (verbs::open(options), ofi) {
         (Ok(fabric), _) => {
             let reason = "there is an RDMA device, and libfabric offers no provider for it".into();
             Ok(Choice { fabric, reason, warning: None })
@@ -137,16 +139,10 @@ pub fn survey() -> [(Wanted, Result<Survey, Error>); 3] {
     ]
 }
 
-fn open_verbs(_: &Options) -> Result<Box<dyn Fabric>, Error> {
-    Err(built_without_verbs())
-}
-
 fn survey_verbs() -> Result<Survey, Error> {
-    Err(built_without_verbs())
-}
-
-fn built_without_verbs() -> Error {
-    Error::new("Swath was built without the feature `verbs`")
+    let ports = verbs::survey()?.into_iter();
+    let devices = ports.map(|(name, detail)| Device { provider: None, name, detail }).collect();
+    Ok(Survey { version: None, devices })
 }
 
 #[cfg(test)]

@@ -1,0 +1,193 @@
+//! Connects two queue pairs by datagrams, which may be lost, repeated or late.
+//!
+//! Both ends follow one rule, so it does not matter who starts: a hello tells the sender's queue
+//! pair and stage, and is answered unless its sender is ready. An end that is not ready repeats its
+//! hello without limit, since a silent peer may only be computing.
+
+use std::time::{Duration, Instant};
+
+use super::connection::{Connection, Greeting, Index, State};
+use super::credits::{FIRST_WINDOW, NOTES};
+use super::endpoint::Endpoint;
+use super::port::Address;
+use super::queue_pair::{PATIENCE, QueuePair, Route};
+use crate::{Error, Rank};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// The sender's [`State`], on the wire.
+mod stage {
+    pub(super) const UNCONNECTED: u32 = 0;
+    pub(super) const RECEIVING: u32 = 1;
+    pub(super) const READY: u32 = 2;
+    pub(super) const FAILED: u32 = 3;
+}
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(super) struct Hello {
+    key: u64,
+    address: Address,
+    rank: Rank,
+    queue_pair: u32,
+    index: u32,
+    stage: u32,
+}
+
+const _: () = assert!(size_of::<Hello>() == 48);
+
+impl Endpoint {
+    /// Starts to connect, unless that has begun.
+    #[cold]
+    pub(super) fn call(&mut self, index: Index) -> Result<(), Error> {
+        let connection = &self.connections[index];
+        if connection.queue_pair.is_none() && !connection.has_failed() {
+            match self.make_queue_pair(index) {
+                Ok(()) => self.greet_soon(index),
+                Err(cause) => self.fail(index, cause),
+            }
+            self.send_greetings();
+        }
+        match &self.connections[index].state {
+            State::Failed(cause) => Err(cause.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    pub(super) fn hear(&mut self, hello: Option<Hello>) {
+        let Some((hello, index)) = hello.and_then(|hello| Some((hello, self.admit(&hello)?)))
+        else {
+            self.counters.stray_packets += 1;
+            return;
+        };
+        if hello.stage == stage::FAILED {
+            return self.fail(index, Error::new("the peer has given up the connection"));
+        }
+        if self.connections[index].state == State::Unconnected
+            && let Err(cause) = self.connect(index, &hello)
+        {
+            self.fail(index, cause);
+        }
+        let connection = &mut self.connections[index];
+        if connection.state == State::Receiving && hello.stage != stage::UNCONNECTED {
+            connection.state = State::Ready;
+        }
+        if hello.stage != stage::READY {
+            self.greet_soon(index);
+        }
+    }
+
+    /// The connection that a hello is about, if it comes from a rank of this job.
+    fn admit(&mut self, hello: &Hello) -> Option<Index> {
+        if hello.key != self.key || hello.stage > stage::FAILED {
+            return None;
+        }
+        let index = self.record(hello.rank, hello.address).ok()?;
+        (self.connections[index].address == hello.address).then_some(index)
+    }
+
+    fn make_queue_pair(&mut self, index: Index) -> Result<(), Error> {
+        let (receives, depth) = (&self.receives.queue, self.send_depth as u32);
+        let pair =
+            QueuePair::reliable(&self.domain, &self.queue, receives, self.port.number, depth)?;
+        self.connections[index].queue_pair = Some(pair);
+        self.counters.connections += 1;
+        // Past the queue's depth or the locked-memory limit, connections share what buffers there
+        // are, and the device retries a send that finds none.
+        let backed = self.receives.promise(&self.domain, FIRST_WINDOW + NOTES);
+        self.counters.connections_overcommitted += u64::from(!backed);
+        self.receives.refill()
+    }
+
+    /// Leaves the connection as it was while there is no route: the peer will call again.
+    fn connect(&mut self, index: Index, hello: &Hello) -> Result<(), Error> {
+        if self.connections[index].queue_pair.is_none() {
+            self.make_queue_pair(index)?;
+        }
+        if self.find_route(index).is_err() {
+            return Ok(());
+        }
+        let connection = &mut self.connections[index];
+        let pair = connection.queue_pair.as_ref().expect("it was made above");
+        pair.connect(&Route {
+            path: self.port.path_to(&hello.address),
+            queue_pair: hello.queue_pair,
+            mtu: self.address.mtu.min(hello.address.mtu),
+            reads: self.address.reads.min(hello.address.reads),
+            first_sequence: self.key as u32 & 0xff_ffff,
+        })?;
+        (connection.state, connection.remote_index) = (State::Receiving, hello.index);
+        Ok(())
+    }
+
+    fn find_route(&mut self, index: Index) -> Result<(), Error> {
+        let Connection { address_handle, address, .. } = &mut self.connections[index];
+        if address_handle.is_none() {
+            *address_handle = Some(self.domain.address_handle(self.port.path_to(address))?);
+        }
+        Ok(())
+    }
+
+    fn greet_soon(&mut self, index: Index) {
+        let due = Instant::now();
+        let greeting = self.connections[index].greeting.get_or_insert_with(|| {
+            self.greeting.push(index);
+            Greeting { due, pause: FIRST_PAUSE, unroutable_since: None }
+        });
+        greeting.due = due;
+    }
+
+    /// Sends the hellos that are due.
+    #[cold]
+    pub(super) fn send_greetings(&mut self) {
+        let now = Instant::now();
+        let mut waiting = std::mem::take(&mut self.greeting);
+        waiting.retain(|&index| {
+            let greeting = self.connections[index].greeting.and_then(|greeting| {
+                if greeting.due > now || self.datagrams.is_full() {
+                    return Some(greeting);
+                }
+                self.greet(index, greeting).unwrap_or_else(|cause| {
+                    self.fail(index, cause);
+                    None
+                })
+            });
+            self.connections[index].greeting = greeting;
+            greeting.is_some()
+        });
+        self.greeting = waiting;
+    }
+
+    /// Sends one hello, and returns the next if one is needed.
+    fn greet(&mut self, index: Index, mut greeting: Greeting) -> Result<Option<Greeting>, Error> {
+        if let Err(cause) = self.find_route(index)
+            && greeting.unroutable_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
+        {
+            return Err(cause);
+        }
+        let connection = &self.connections[index];
+        let stage = match connection.state {
+            State::Unconnected => stage::UNCONNECTED,
+            State::Receiving => stage::RECEIVING,
+            State::Ready => stage::READY,
+            State::Failed(_) => stage::FAILED,
+        };
+        if let Some(route) = &connection.address_handle {
+            let hello = Hello {
+                key: self.key,
+                address: self.address,
+                rank: self.rank,
+                queue_pair: connection.queue_pair.as_ref().map_or(0, |pair| pair.number),
+                index: index as u32,
+                stage,
+            };
+            self.datagrams.send(route, connection.address.datagram_queue_pair, hello)?;
+            self.counters.hellos += 1;
+        }
+        greeting.due = Instant::now() + greeting.pause;
+        greeting.pause = LONGEST_PAUSE.min(2 * greeting.pause);
+        Ok((stage < stage::READY).then_some(greeting))
+    }
+}
