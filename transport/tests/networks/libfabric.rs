@@ -1,13 +1,14 @@
 //! What is particular to libfabric. Each test names its own provider.
 
-use std::net::Ipv4Addr;
+use std::io::Write;
+use std::net::{Ipv4Addr, TcpStream};
 use std::path::Path;
 use std::process::Command;
 
 use swath_transport::network::Options;
 use swath_transport::select::{Wanted, choose};
 
-use crate::harness::{Block, Node, Twin, alone, options, until};
+use crate::harness::{Block, Node, Twin, alone, deliver, job, options, pattern, until};
 use crate::loss::{EXPOSED, serve, start_server};
 
 const OFI: [&str; 4] = ["env", "-u", "SWATH_DEVICE", "SWATH_TRANSPORT=ofi"];
@@ -65,6 +66,22 @@ fn tcp_on_one_host_listens_on_loopback() {
     alone(&with(&["FI_PROVIDER=tcp"]), || {
         let address = Node::open(&options(0, 2)).network.address();
         assert_eq!(address[4..8], Ipv4Addr::LOCALHOST.octets());
+    });
+}
+
+#[test]
+fn stray_bytes_on_the_port_are_not_delivered() {
+    alone(&with(&["FI_PROVIDER=tcp"]), || {
+        let mut nodes = job::<2>();
+        let port = u16::from_be_bytes(nodes[1].network.address()[2..4].try_into().unwrap());
+        let strays = [&b""[..], b"\x03", b"GET / HTTP/1.0\r\n\r\n", &[0; 300], &pattern(0, 3000)];
+        let _open = strays.map(|bytes| {
+            let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
+            stream.write_all(bytes).unwrap();
+            stream
+        });
+        assert_eq!(deliver(&mut nodes, 0, 1, b"genuine"), b"genuine");
+        assert!(nodes[1].log.packets.is_empty() && nodes[1].log.failures.is_empty());
     });
 }
 
