@@ -84,8 +84,9 @@ fn choose_best(options: &Options) -> Result<Choice, Error> {
         other => other,
     };
     match (verbs::open(options), ofi) {
-        (Ok(fabric), _) => {
-            let reason = "there is an RDMA device, and libfabric offers no provider for it".into();
+        (Ok(fabric), ofi) => {
+            let lack = ofi.err().unwrap_or(Error::new("libfabric offers no provider for it"));
+            let reason = format!("there is an RDMA device, and {lack}");
             Ok(Choice { fabric, reason, warning: None })
         }
         (Err(verbs), Ok(ofi)) => Ok(take_ofi(

@@ -17,6 +17,8 @@ const NEWEST_API: u32 = 1 << 16 | 18;
 /// rxm multiplies its queue by the universe size. At this many peers it has 2 million entries,
 /// half of what a ConnectX card allows.
 const LARGEST_UNIVERSE: u32 = 8192;
+/// Over verbs, rxm pins 2 MiB for each connection's receive queue, or 64 MiB for a shared one.
+const MOST_PRIVATE_QUEUES: u32 = 32;
 
 type GetInfo = unsafe extern "C" fn(
     u32,
@@ -44,7 +46,7 @@ static LIBRARY: OnceLock<Result<Library, Error>> = OnceLock::new();
 pub(super) fn load(ranks: u32) -> Result<&'static Library, Error> {
     let loaded = LIBRARY.get_or_init(|| {
         let _signals = SignalGuard::hold();
-        let defaults = [
+        let mut defaults = vec![
             // rxm's default of 1024 overflows a small device's queue, and is too few for a big job.
             ("FI_UNIVERSE_SIZE", ranks.clamp(16, LARGEST_UNIVERSE).to_string()),
             // Over tcp, skips rxm's protocol and its 64 MiB of buffers.
@@ -56,6 +58,9 @@ pub(super) fn load(ranks: u32) -> Result<&'static Library, Error> {
             // Other threads could take a signal before the guard puts the handlers back.
             ("IPATH_NO_BACKTRACE", "1".into()),
         ];
+        if ranks > MOST_PRIVATE_QUEUES {
+            defaults.push(("FI_OFI_RXM_USE_SRX", "1".into()));
+        }
         with_defaults(&defaults, Library::open)
     });
     loaded.as_ref().map_err(Error::clone)

@@ -24,7 +24,12 @@ pub(crate) use self::preference::Class;
 use self::preference::interface_speed;
 use crate::Error;
 use crate::network::{Fabric, Network, Options};
+use crate::registration::{locked_limit_advice, raise_locked_limit};
 use crate::select::{Device, Survey};
+
+/// rxm pins up to 90 MiB a lane as it goes, and when it cannot, it refuses every send without
+/// saying why. The registration cache takes half of the limit besides.
+const RXM_LOCKED_BYTES: u64 = 1 << 30;
 
 pub(crate) struct Ofi {
     library: &'static Library,
@@ -42,6 +47,15 @@ impl Ofi {
             .into_iter()
             .min_by_key(|offer| offer.place.cost(options, interface_speed))
             .ok_or_else(|| unsuitable(options, &others))?;
+        if offer.place.provider == "verbs;ofi_rxm"
+            && raise_locked_limit().is_some_and(|limit| limit < RXM_LOCKED_BYTES)
+        {
+            return Err(Error::new(format!(
+                "libfabric's verbs provider needs {} MiB of locked memory. {}",
+                RXM_LOCKED_BYTES >> 20,
+                locked_limit_advice()
+            )));
+        }
         Ok(Self { library, offer, ranks: options.ranks })
     }
 

@@ -190,6 +190,7 @@ impl Port {
 
     /// Returns the handle by which calls name the peer.
     pub(super) fn insert(&self, name: &[u8]) -> Result<u64, Error> {
+        // A string goes in directly, as shm expects, although fi_av(3) speaks of a pointer to one.
         // The provider decides how much to read: the zeroes end a string and pad anything else.
         let mut padded = [0_u64; ADDRESS_LIMIT / 8 + 1];
         bytemuck::cast_slice_mut(&mut padded)[..name.len()].copy_from_slice(name);
