@@ -1,3 +1,34 @@
-//! The `swath` command.
+//! The `swath` command, which is `mpiexec` when it is called by that name.
 
-fn main() {}
+mod run;
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Message passing for HPC clusters.
+#[derive(Parser)]
+#[command(name = "swath", version)]
+enum Command {
+    /// Start ranks of a program on this host
+    Run(run::Options),
+}
+
+fn main() -> ExitCode {
+    ExitCode::from(dispatch().unwrap_or_else(|error| {
+        eprintln!("swath: {error}");
+        1
+    }))
+}
+
+fn dispatch() -> Result<u8, Box<dyn Error>> {
+    let called = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    if called.ends_with("mpiexec") || called.ends_with("mpirun") {
+        return run::as_mpiexec();
+    }
+    match Command::parse() {
+        Command::Run(options) => run::run(options),
+    }
+}

@@ -10,6 +10,7 @@ mod group;
 #[doc(hidden)]
 pub mod raw;
 mod reduction;
+pub mod testing;
 #[allow(dead_code, reason = "no communicator has a grid yet")]
 mod topology;
 

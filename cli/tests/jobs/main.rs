@@ -1,0 +1,3 @@
+//! Starting and ending jobs, with real processes.
+
+mod joining;

@@ -1,0 +1,34 @@
+//! The job of a process that no launcher started.
+
+use std::collections::HashMap;
+
+use super::{Client, News, missing};
+use crate::Error;
+
+#[derive(Default)]
+pub(super) struct Alone(HashMap<String, Vec<u8>>);
+
+impl Client for Alone {
+    fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error> {
+        self.0.insert(key.into(), value.into());
+        Ok(())
+    }
+
+    fn fence(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn get(&mut self, rank: u32, key: &str) -> Result<Vec<u8>, Error> {
+        self.0.get(key).filter(|_| rank == 0).cloned().ok_or_else(|| missing(rank, key))
+    }
+
+    fn news(&mut self) -> News {
+        News::default()
+    }
+
+    fn abort(&mut self, _status: u8) {}
+
+    fn finish(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+}

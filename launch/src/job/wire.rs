@@ -1,0 +1,191 @@
+//! The PMI-1 client, for `swath run`, Hydra and Slurm's pmi2 plugin, which speaks both versions.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+use super::{Client, Departure, Job, News, detect, missing};
+use crate::Error;
+use crate::error::Context;
+use crate::pmi::{MAPPING_KEY, Message, Parser, parse_mapping};
+
+/// Bytes in one piece of a value. In hex and with its key, it fits Slurm's 1,024-byte line.
+const PIECE_LIMIT: usize = 384;
+
+/// How long an aborting rank lets the launcher take its status before it exits anyway.
+const ABORT_PATIENCE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+
+struct Wire {
+    socket: OwnedFd,
+    parser: Parser,
+    rank: u32,
+    store: String,
+    piece: usize,
+    deaths: Vec<Departure>,
+}
+
+pub(super) fn join(socket: RawFd) -> Result<Job, Error> {
+    let identity = detect::number::<u32>("PMI_RANK").zip(detect::number::<u32>("PMI_SIZE"));
+    let (rank, size) = identity.filter(|(rank, size)| rank < size).ok_or_else(|| {
+        Error::new("PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank of a job")
+    })?;
+    // SAFETY: the launcher opened it for this process, and the flag below prevents a second claim.
+    let socket = unsafe { OwnedFd::from_raw_fd(socket) };
+    fcntl_setfd(&socket, FdFlags::CLOEXEC).cannot("claim the launcher's socket")?;
+    let starter = detect::peer_process(socket.as_fd());
+
+    let (parser, store, deaths) = Default::default();
+    let mut wire = Wire { socket, parser, rank, store, piece: PIECE_LIMIT, deaths };
+    let welcome = wire.require("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
+    if welcome.field("swath_news").is_some() {
+        wire.send("swath_subscribe")?;
+    }
+    if let Some(limit) = wire.require("get_maxes", "maxes")?.number::<usize>("vallen_max") {
+        wire.piece = (limit.saturating_sub(2) / 2).clamp(1, PIECE_LIMIT);
+    }
+    let named = wire.require("get_my_kvsname", "my_kvsname")?;
+    wire.store = named.field("kvsname").unwrap_or_default().into();
+
+    let hosts = match wire.fetch(MAPPING_KEY)?.and_then(|map| parse_mapping(&map, size)) {
+        Some(hosts) => hosts,
+        None => wire.hosts_by_name(size)?,
+    };
+    Ok(Job::new(wire, rank, hosts, starter))
+}
+
+fn lost() -> Error {
+    Error::new("the launcher is gone")
+}
+
+impl Wire {
+    fn send(&mut self, request: &str) -> Result<(), Error> {
+        let line = format!("cmd={request}\n");
+        let mut rest = line.as_bytes();
+        while !rest.is_empty() {
+            let sent = retry_on_intr(|| send(&self.socket, rest, SendFlags::NOSIGNAL));
+            rest = &rest[sent.map_err(|_| lost())?..];
+        }
+        Ok(())
+    }
+
+    /// The next reply if it has arrived. News of deaths is set aside.
+    fn try_receive(&mut self) -> Result<Option<Message>, Error> {
+        loop {
+            while let Some(message) = self.parser.next_message()? {
+                if message.command() != "swath_death" {
+                    return Ok(Some(message));
+                }
+                self.deaths.extend(death(&message));
+            }
+            let mut bytes = [0; 2048];
+            match retry_on_intr(|| recv(&self.socket, &mut bytes, RecvFlags::DONTWAIT)) {
+                Err(Errno::AGAIN) => return Ok(None),
+                Ok((0, _)) | Err(_) => return Err(lost()),
+                Ok((length, _)) => self.parser.feed(&bytes[..length]),
+            }
+        }
+    }
+
+    fn wait(&self, limit: Option<&Timespec>) {
+        // Whatever went wrong, the next read reports it.
+        let _ = poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], limit);
+    }
+
+    fn ask(&mut self, request: &str, expected: &str) -> Result<Message, Error> {
+        self.send(request)?;
+        loop {
+            self.wait(None);
+            match self.try_receive()? {
+                Some(reply) if reply.command() == expected => return Ok(reply),
+                Some(reply) => return Err(refusal(request, &reply)),
+                None => {}
+            }
+        }
+    }
+
+    fn require(&mut self, request: &str, expected: &str) -> Result<Message, Error> {
+        let reply = self.ask(request, expected)?;
+        if reply.succeeded() { Ok(reply) } else { Err(refusal(request, &reply)) }
+    }
+
+    fn fetch(&mut self, key: &str) -> Result<Option<String>, Error> {
+        let reply = self.ask(&format!("get kvsname={} key={key}", self.store), "get_result")?;
+        Ok(reply.field("value").filter(|_| reply.succeeded()).map(String::from))
+    }
+
+    /// Hydra gives no map when an irregular one would not fit in a value.
+    fn hosts_by_name(&mut self, size: u32) -> Result<Vec<u32>, Error> {
+        self.put("host-name", crate::host_name().as_bytes())?;
+        self.fence()?;
+        let mut numbers = HashMap::new();
+        let number = |rank| {
+            let next = numbers.len() as u32;
+            Ok(*numbers.entry(self.get(rank, "host-name")?).or_insert(next))
+        };
+        (0..size).map(number).collect()
+    }
+}
+
+fn death(message: &Message) -> Option<Departure> {
+    let cause = String::from_utf8(hex::decode(message.field("cause")?).ok()?).ok()?;
+    Some(Departure { rank: message.number("rank")?, clean: false, cause })
+}
+
+fn refusal(request: &str, reply: &Message) -> Error {
+    let command = request.split(' ').next().unwrap_or_default();
+    Error::new(format!("the launcher answered the PMI request {command} with {}", reply.excerpt()))
+}
+
+/// A value travels as pieces in hex, each led by `m` if more follow and by `e` at the end.
+impl Client for Wire {
+    fn put(&mut self, key: &str, mut value: &[u8]) -> Result<(), Error> {
+        for index in 0.. {
+            let piece;
+            (piece, value) = value.split_at(value.len().min(self.piece));
+            let lead = if value.is_empty() { 'e' } else { 'm' };
+            let (store, rank, piece) = (&self.store, self.rank, hex::encode(piece));
+            let request =
+                format!("put kvsname={store} key=swath-{rank}-{key}-{index} value={lead}{piece}");
+            self.require(&request, "put_result")?;
+            if value.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn fence(&mut self) -> Result<(), Error> {
+        self.require("barrier_in", "barrier_out").map(drop)
+    }
+
+    fn get(&mut self, rank: u32, key: &str) -> Result<Vec<u8>, Error> {
+        let mut value = Vec::new();
+        for index in 0.. {
+            let text = self.fetch(&format!("swath-{rank}-{key}-{index}"))?.unwrap_or_default();
+            let (lead, piece) = text.split_at_checked(1).ok_or_else(|| missing(rank, key))?;
+            value.extend(hex::decode(piece).cannot(format_args!("decode {key} of rank {rank}"))?);
+            if lead != "m" {
+                break;
+            }
+        }
+        Ok(value)
+    }
+
+    fn news(&mut self) -> News {
+        let launcher_lost = self.try_receive().is_err();
+        News { launcher_lost, deaths: std::mem::take(&mut self.deaths) }
+    }
+
+    fn abort(&mut self, status: u8) {
+        if self.send(&format!("abort exitcode={status}")).is_ok() {
+            self.wait(Some(&ABORT_PATIENCE));
+        }
+    }
+
+    fn finish(&mut self) -> Result<(), Error> {
+        self.require("finalize", "finalize_ack").map(drop)
+    }
+}

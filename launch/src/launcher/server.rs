@@ -1,0 +1,169 @@
+//! The PMI-1 server. It never blocks on a rank, which may be stopped.
+//!
+//! Beyond PMI-1, a client that sends `swath_subscribe` is sent a `swath_death` for each dead rank.
+
+use std::collections::HashMap;
+use std::os::unix::net::UnixStream;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+use crate::job::exit_status;
+use crate::pmi::{MAPPING_KEY, Message, Parser};
+
+/// A rank's reason to end the job.
+pub(super) enum Trouble {
+    Abort(u8),
+    /// A clause that follows the rank's name.
+    Violation(String),
+}
+
+#[derive(Default)]
+struct Connection {
+    socket: Option<UnixStream>,
+    parser: Parser,
+    unsent: Vec<u8>,
+    /// Between `init` and `finalize`.
+    joined: bool,
+    /// A rank that is a script may run several programs in turn. Each has a store of its own.
+    programs: u32,
+    fencing: bool,
+    subscribed: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Server {
+    connections: Vec<Connection>,
+    values: HashMap<(u32, String), String>,
+}
+
+impl Server {
+    pub(super) fn add(&mut self, socket: UnixStream) {
+        self.connections.push(Connection { socket: Some(socket), ..Connection::default() });
+    }
+
+    /// What to wait for, by rank. A rank is not read while it leaves replies unread.
+    pub(super) fn interests(&self) -> impl Iterator<Item = (usize, PollFd<'_>)> {
+        self.connections.iter().enumerate().filter_map(|(rank, connection)| {
+            let flags = if connection.unsent.is_empty() { PollFlags::IN } else { PollFlags::OUT };
+            Some((rank, PollFd::new(connection.socket.as_ref()?, flags)))
+        })
+    }
+
+    pub(super) fn is_joined(&self, rank: usize) -> bool {
+        self.connections[rank].joined
+    }
+
+    /// The ranks that others are waiting for at a fence.
+    pub(super) fn awaited(&self) -> impl Iterator<Item = usize> {
+        let waiting = self.connections.iter().any(|connection| connection.fencing);
+        (0..self.connections.len()).filter(move |&rank| waiting && !self.connections[rank].fencing)
+    }
+
+    pub(super) fn announce_death(&mut self, rank: usize, cause: &str) {
+        let news = format!("swath_death rank={rank} cause={}", hex::encode(cause));
+        self.connections.iter_mut().filter(|it| it.subscribed).for_each(|it| it.send(&news));
+    }
+
+    /// Answers the requests that have arrived from a rank.
+    pub(super) fn serve(&mut self, rank: usize) -> Result<(), Trouble> {
+        self.connections[rank].flush();
+        self.connections[rank].receive();
+        let mut answer_all = || loop {
+            match self.connections[rank].parser.next_message() {
+                Ok(Some(request)) => self.answer(rank, &request)?,
+                Ok(None) => return Ok(()),
+                Err(error) => return Err(Trouble::Violation(format!("broke PMI: {error}"))),
+            }
+        };
+        // Hanging up also tells an aborting rank that it has been heard.
+        answer_all().inspect_err(|_| self.connections[rank].socket = None)
+    }
+
+    fn answer(&mut self, rank: usize, request: &Message) -> Result<(), Trouble> {
+        let size = self.connections.len();
+        let connection = &mut self.connections[rank];
+        let store = connection.programs;
+        let reply = match (request.command(), request.field("key"), request.field("value")) {
+            ("init", ..) if connection.joined => {
+                return Err(Trouble::Violation("started twice without finalizing".into()));
+            }
+            ("init", ..) => {
+                connection.joined = true;
+                connection.programs += 1;
+                "response_to_init pmi_version=1 pmi_subversion=1 swath_news=1 rc=0".into()
+            }
+            ("get_maxes", ..) => "maxes kvsname_max=256 keylen_max=64 vallen_max=1024".into(),
+            ("get_appnum", ..) => "appnum appnum=0".into(),
+            ("get_universe_size", ..) => format!("universe_size size={size}"),
+            ("get_my_kvsname", ..) => format!("my_kvsname kvsname=swath_{}", std::process::id()),
+            ("put", Some(key), Some(value)) => {
+                self.values.insert((store, key.into()), value.into());
+                "put_result rc=0".into()
+            }
+            ("get", Some(MAPPING_KEY), _) => format!("get_result rc=0 value=(vector,(0,1,{size}))"),
+            ("get", Some(key), _) => match self.values.get(&(store, key.into())) {
+                Some(value) => format!("get_result rc=0 value={value}"),
+                None => "get_result rc=-1 msg=no_such_key".into(),
+            },
+            ("barrier_in", ..) => {
+                connection.fencing = true;
+                self.release_fence();
+                return Ok(());
+            }
+            ("swath_subscribe", ..) => {
+                connection.subscribed = true;
+                return Ok(());
+            }
+            ("finalize", ..) => {
+                (connection.joined, connection.subscribed) = (false, false);
+                "finalize_ack".into()
+            }
+            ("abort", ..) => {
+                return Err(Trouble::Abort(exit_status(request.number("exitcode").unwrap_or(1))));
+            }
+            _ => {
+                let request = request.excerpt();
+                return Err(Trouble::Violation(format!("sent the unknown PMI request {request}")));
+            }
+        };
+        connection.send(&reply);
+        Ok(())
+    }
+
+    fn release_fence(&mut self) {
+        if self.connections.iter().all(|connection| connection.fencing) {
+            for connection in &mut self.connections {
+                connection.fencing = false;
+                connection.send("barrier_out");
+            }
+        }
+    }
+}
+
+impl Connection {
+    fn receive(&mut self) {
+        let Some(socket) = &self.socket else { return };
+        let mut bytes = [0; 4096];
+        match recv(socket, &mut bytes, RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Ok((0, _)) | Err(_) => self.socket = None,
+            Ok((length, _)) => self.parser.feed(&bytes[..length]),
+        }
+    }
+
+    fn send(&mut self, reply: &str) {
+        self.unsent.extend(format!("cmd={reply}\n").bytes());
+        self.flush();
+    }
+
+    fn flush(&mut self) {
+        let Some(socket) = self.socket.as_ref().filter(|_| !self.unsent.is_empty()) else { return };
+        match send(socket, &self.unsent, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+            Ok(length) => drop(self.unsent.drain(..length)),
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(_) => self.unsent.clear(),
+        }
+    }
+}

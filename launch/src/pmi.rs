@@ -1,0 +1,109 @@
+//! The PMI-1 wire format: lines of `name=value` fields, and the map of ranks to hosts.
+//! Nothing here does I/O, and no input makes it panic.
+
+use crate::Error;
+
+/// Bounds what a broken peer can make the other side buffer.
+const LINE_LIMIT: usize = 64 << 10;
+
+/// The key under which a launcher files its map of ranks to hosts.
+pub(crate) const MAPPING_KEY: &str = "PMI_process_mapping";
+
+/// One request or reply.
+#[derive(Debug)]
+pub struct Message(String);
+
+impl Message {
+    pub fn command(&self) -> &str {
+        self.field("cmd").unwrap_or_default()
+    }
+
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.0.split(' ').find_map(|field| field.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    pub fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        self.field(name)?.parse().ok()
+    }
+
+    /// Launchers leave out `rc` from replies that cannot fail.
+    pub fn succeeded(&self) -> bool {
+        self.field("rc").is_none_or(|code| code == "0")
+    }
+
+    /// The start of the line, escaped, for an error message.
+    pub fn excerpt(&self) -> String {
+        format!("{:?}", self.0.chars().take(80).collect::<String>())
+    }
+}
+
+/// Cuts a byte stream into messages.
+#[derive(Debug, Default)]
+pub struct Parser(Vec<u8>);
+
+impl Parser {
+    pub fn feed(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    pub fn next_message(&mut self) -> Result<Option<Message>, Error> {
+        match self.0.iter().position(|&byte| byte == b'\n') {
+            Some(end) => {
+                let line = String::from_utf8_lossy(&self.0[..end]).into_owned();
+                self.0.drain(..=end);
+                Ok(Some(Message(line)))
+            }
+            None if self.0.len() > LINE_LIMIT => {
+                Err(Error::new(format!("a PMI line is longer than {LINE_LIMIT} bytes")))
+            }
+            None => Ok(None),
+        }
+    }
+}
+
+/// Each rank's host number, from a map such as `(vector,(0,2,4),(2,1,3))`. A triple is a first
+/// host, a number of hosts and the ranks on each; the list repeats until every rank is placed.
+pub fn parse_mapping(text: &str, ranks: u32) -> Option<Vec<u32>> {
+    let triples = text.strip_prefix("(vector,(")?.strip_suffix("))")?.split("),(").map(|triple| {
+        let numbers: Option<Vec<u32>> = triple.split(',').map(|n| n.parse().ok()).collect();
+        let [first, hosts, each] = numbers?.try_into().ok()?;
+        (hosts > 0 && each > 0).then_some((first..first.checked_add(hosts)?, each as usize))
+    });
+    let triples: Vec<_> = triples.collect::<Option<_>>()?;
+    let hosts = triples
+        .into_iter()
+        .cycle()
+        .flat_map(|(hosts, each)| hosts.flat_map(move |host| std::iter::repeat_n(host, each)));
+    Some(hosts.take(ranks as usize).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_repeats_until_every_rank_is_placed() {
+        assert_eq!(parse_mapping("(vector,(0,2,2))", 6).unwrap(), [0, 0, 1, 1, 0, 0]);
+        assert_eq!(parse_mapping("(vector,(0,1,3),(1,2,1))", 5).unwrap(), [0, 0, 0, 1, 2]);
+    }
+
+    #[test]
+    fn a_mapping_that_places_no_rank_or_overflows_is_refused() {
+        for text in ["", "(vector,())", "(vector,(0,0,1))", "(vector,(0,1,0))", "(vector,(0,1))"] {
+            assert_eq!(parse_mapping(text, 2), None, "{text}");
+        }
+        assert_eq!(parse_mapping("(vector,(4294967295,2,1))", 2), None);
+    }
+
+    #[test]
+    fn a_message_may_arrive_in_pieces_but_not_without_end() {
+        let mut parser = Parser::default();
+        parser.feed(b"cmd=put keys=no ke");
+        assert!(parser.next_message().unwrap().is_none());
+        parser.feed(b"y=a=b\ncmd=");
+        let message = parser.next_message().unwrap().unwrap();
+        assert_eq!((message.command(), message.field("key")), ("put", Some("a=b")));
+        parser.feed(&[b'x'; LINE_LIMIT]);
+        assert!(parser.next_message().is_err());
+    }
+}
