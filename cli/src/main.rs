@@ -1,5 +1,6 @@
 //! The `swath` command, which is `mpiexec` when it is called by that name.
 
+mod info;
 mod run;
 
 use std::error::Error;
@@ -14,6 +15,8 @@ use clap::Parser;
 enum Command {
     /// Start ranks of a program on this host
     Run(run::Options),
+    /// List this host's transports and devices, and say which a job would take
+    Info,
 }
 
 fn main() -> ExitCode {
@@ -30,5 +33,6 @@ fn dispatch() -> Result<u8, Box<dyn Error>> {
     }
     match Command::parse() {
         Command::Run(options) => run::run(options),
+        Command::Info => info::run(),
     }
 }
