@@ -5,7 +5,7 @@
 //! a test may start several jobs, but must start the same ones each time that it runs.
 //!
 //! `SWATH_TEST_LAUNCHER` names another launcher, such as `srun --mpi=pmix`. Its words are
-//! followed by `-n`, the number of ranks, and the test binary.
+//! followed by `-n`, the number of ranks, and the test binary. [`Ranks::env`] can set it too.
 
 use std::cell::RefCell;
 use std::ffi::OsString;
@@ -16,6 +16,8 @@ use std::time::Duration;
 use std::{env, fs, process, thread};
 
 use swath_launch::{Launch, Output};
+
+const LAUNCHER: &str = "SWATH_TEST_LAUNCHER";
 
 /// In a rank: a file of the outcomes of the test's earlier jobs, each as status, space, text, NUL.
 const HISTORY: &str = "SWATH_TEST_HISTORY";
@@ -66,7 +68,8 @@ impl Ranks {
         self
     }
 
-    /// Lets the other ranks live when one dies, as `swath run --keep-going` does.
+    /// Lets the other ranks live when one dies, as `swath run --keep-going` does. Such a job
+    /// always runs under Swath's own launcher.
     pub fn keep_going(self) -> Self {
         Self { keep_going: true, ..self }
     }
@@ -120,7 +123,9 @@ impl Ranks {
     }
 
     fn launcher(&self, binary: PathBuf) -> Launch {
-        let other = env::var("SWATH_TEST_LAUNCHER").unwrap_or_default();
+        let set = self.environment.iter().rfind(|(name, _)| name == LAUNCHER);
+        let other = set.map(|(_, value)| value.clone()).or_else(|| env::var_os(LAUNCHER));
+        let other = other.unwrap_or_default().to_string_lossy().into_owned();
         let mut words = other.split_whitespace();
         match words.next().filter(|_| !self.keep_going) {
             None => Launch::new(binary, self.count.try_into().unwrap_or(u32::MAX))

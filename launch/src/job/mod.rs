@@ -2,6 +2,7 @@
 
 mod alone;
 pub(crate) mod detect;
+mod pmix;
 mod wire;
 
 use rustix::process::{Pid, getpid, getppid};
@@ -55,7 +56,7 @@ impl Job {
         let job = match detect::offer()? {
             Offer::None => return Ok(Self::new(alone::Alone::default(), 0, vec![0], None)),
             Offer::Wire(socket) => wire::join(socket)?,
-            Offer::Pmix => return Err(Error::new("pass --mpi=pmi2")),
+            Offer::Pmix => pmix::join()?,
         };
         detect::mark_joined();
         Ok(job)

@@ -19,7 +19,7 @@ impl Group {
         let (watched, alive) = io::pipe()?;
         // The guard is born with signals blocked, so that those meant for the ranks pass it by.
         // SAFETY: the child runs only `guard`, which is safe after a fork among threads.
-        let forked = super::signals::with_all_blocked(|| match unsafe { libc::fork() } {
+        let forked = crate::signals::with_all_blocked(|| match unsafe { libc::fork() } {
             0 => guard(watched.as_raw_fd()),
             -1 => Err(io::Error::last_os_error()),
             child => Ok(Pid::from_raw(child).expect("a child's number is positive")),

@@ -3,7 +3,6 @@
 mod binding;
 mod group;
 mod server;
-mod signals;
 mod streams;
 mod supervisor;
 
@@ -22,8 +21,8 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use crate::Error;
 use crate::error::Context;
 use crate::job::detect::IDENTITY;
+use crate::signals::{self, Signals};
 use group::Group;
-use signals::Signals;
 use streams::Forwarder;
 use supervisor::Supervisor;
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, ioctl_fionread, read, write};
 
-use super::signals;
+use crate::signals;
 
 /// A longer line is passed on in parts, which bounds the launcher's memory.
 const LINE_LIMIT: usize = 1 << 20;

@@ -15,7 +15,7 @@ use rustix::process::{getpgid, getpid, kill_process, waitid, waitpid};
 
 use super::group::Group;
 use super::server::{Server, Trouble};
-use super::signals::{self, Signals};
+use crate::signals::{self, Signals};
 
 /// After a rank exits with an error, the others get this long to print why and follow it.
 const TIME_TO_EXPLAIN: Duration = Duration::from_millis(300);

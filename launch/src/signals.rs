@@ -10,14 +10,14 @@ use rustix::process::Signal;
 const TAKEN: [c_int; 9] =
     [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGCHLD];
 
-pub(super) struct Signals {
+pub(crate) struct Signals {
     descriptor: OwnedFd,
     previous: libc::sigset_t,
 }
 
 impl Signals {
     /// Leaves alone what is ignored, as `nohup` asks.
-    pub(super) fn take() -> io::Result<Self> {
+    pub(crate) fn take() -> io::Result<Self> {
         // SAFETY: the default action runs no code. Were it ignored, exit statuses would be lost.
         unsafe { libc::signal(SIGCHLD, libc::SIG_DFL) };
         let taken = set_of(TAKEN.into_iter().filter(|&signal| !is_ignored(signal)));
@@ -32,7 +32,7 @@ impl Signals {
         }
     }
 
-    pub(super) fn pending(&self) -> Option<Signal> {
+    pub(crate) fn pending(&self) -> Option<Signal> {
         let mut record = [0; size_of::<libc::signalfd_siginfo>()];
         rustix::io::read(&self.descriptor, &mut record).ok()?;
         Signal::from_named_raw(i32::from_ne_bytes(*record.first_chunk()?))
@@ -51,11 +51,11 @@ impl Drop for Signals {
     }
 }
 
-pub(super) fn unblock_all() {
+pub(crate) fn unblock_all() {
     mask(libc::SIG_SETMASK, &set_of([]));
 }
 
-pub(super) fn with_all_blocked<T>(action: impl FnOnce() -> T) -> T {
+pub(crate) fn with_all_blocked<T>(action: impl FnOnce() -> T) -> T {
     let previous = mask(libc::SIG_BLOCK, &set_of(1..=libc::SIGRTMAX()));
     let result = action();
     mask(libc::SIG_SETMASK, &previous);
@@ -63,14 +63,14 @@ pub(super) fn with_all_blocked<T>(action: impl FnOnce() -> T) -> T {
 }
 
 /// Starts a helper thread, which takes no signal.
-pub(super) fn spawn<T: Send + 'static>(
+pub(crate) fn spawn<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<thread::JoinHandle<T>> {
     with_all_blocked(|| thread::Builder::new().stack_size(256 << 10).spawn(work))
 }
 
 /// Such as "signal 9 (Killed)".
-pub(super) fn describe(signal: c_int) -> String {
+pub(crate) fn describe(signal: c_int) -> String {
     // SAFETY: `strsignal` returns a string for any number, valid until this thread's next call.
     let name = unsafe { CStr::from_ptr(libc::strsignal(signal)) };
     format!("signal {signal} ({})", name.to_string_lossy())

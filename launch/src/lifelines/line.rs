@@ -1,0 +1,181 @@
+//! The watching end of one lifeline.
+//!
+//! No single failure is a verdict. A connection also breaks or times out when a stopped peer's
+//! backlog is full, so a broken one is dialled again, and only a refusal shows that the peer is
+//! gone. After a timeout the peer's host is probed, and only its silence shows a cut link. The
+//! kernel times each attempt, so a watcher that was itself stopped draws no conclusion from that.
+
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, recv, sockopt};
+
+use super::address::Address;
+use super::{CALL_AGAIN, GOODBYE, Proofs, say};
+use crate::Departure;
+
+/// Long enough for the kernel to repeat a probe once.
+const PROBE_LIMIT: Duration = Duration::from_millis(1200);
+
+#[derive(Clone, Copy)]
+enum State {
+    /// The peer has not accepted. It may be computing.
+    Dialling {
+        seen_waiting: bool,
+    },
+    Greeted,
+    /// The link is cut if a probe that starts at `until` or later fails too.
+    Probing {
+        until: Instant,
+        last: bool,
+    },
+}
+
+pub(super) struct Line {
+    peer: u32,
+    address: Address,
+    proofs: Proofs,
+    timeout: Duration,
+    /// `None` between attempts.
+    socket: Option<OwnedFd>,
+    state: State,
+    /// A connection on which the peer would have said goodbye has broken.
+    broken: bool,
+}
+
+pub(super) fn socket_for(ip: IpAddr) -> Result<OwnedFd, Errno> {
+    let family = if ip.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    rustix::net::socket_with(family, SocketType::STREAM, flags, None)
+}
+
+impl Line {
+    pub(super) fn new(peer: u32, address: Address, proofs: Proofs, timeout: Duration) -> Self {
+        let state = State::Dialling { seen_waiting: false };
+        let mut line = Self { peer, address, proofs, timeout, socket: None, state, broken: false };
+        // A failure repeats at the first check, which reports it.
+        line.socket = line.connect().ok();
+        line
+    }
+
+    pub(super) fn interest(&self) -> Option<PollFd<'_>> {
+        let flags = match self.state {
+            State::Probing { .. } => PollFlags::OUT,
+            _ => PollFlags::IN,
+        };
+        Some(PollFd::new(self.socket.as_ref()?, flags))
+    }
+
+    /// `due` says that the socket is ready, or that there is none.
+    pub(super) fn advance(&mut self, due: bool) -> Option<Departure> {
+        let Some(socket) = &self.socket else {
+            return self
+                .connect()
+                .map(|it| self.socket = Some(it))
+                .err()
+                .and_then(|it| self.fail(it));
+        };
+        match &mut self.state {
+            State::Dialling { seen_waiting } if !due => {
+                *seen_waiting = *seen_waiting || rustix::net::getpeername(socket).is_ok();
+                None
+            }
+            _ if !due => None,
+            // Any answer to a probe will do.
+            State::Probing { .. } => {
+                let error = sockopt::socket_error(socket).and_then(|error| error).err();
+                self.fail(error.unwrap_or(Errno::CONNREFUSED))
+            }
+            _ => self.listen(),
+        }
+    }
+
+    /// Half of the timeout passes before a connection gives up, and a sixth in probing.
+    fn connect(&mut self) -> Result<OwnedFd, Errno> {
+        let (port, limit) = match &mut self.state {
+            State::Probing { until, last } => {
+                *last = Instant::now() >= *until;
+                (self.address.echo_port, PROBE_LIMIT)
+            }
+            _ => (self.address.port, self.timeout / 2),
+        };
+        let socket = socket_for(self.address.ip)?;
+        let pause = (self.timeout / 6).clamp(Duration::from_secs(1), Duration::from_secs(3600));
+        sockopt::set_socket_keepalive(&socket, true)?;
+        sockopt::set_tcp_keepidle(&socket, pause)?;
+        sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(1))?;
+        sockopt::set_tcp_user_timeout(&socket, limit.as_millis().min(i32::MAX as u128) as u32)?;
+        match rustix::net::connect(&socket, &SocketAddr::new(self.address.ip, port)) {
+            Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn listen(&mut self) -> Option<Departure> {
+        let socket = self.socket.as_ref()?;
+        let mut bytes = [0; 9];
+        let mut heard = match recv(socket, &mut bytes, RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN) => return None,
+            Err(error) => return self.fail(error),
+            Ok((0, _)) => return self.fail(Errno::CONNRESET),
+            Ok((length, _)) => &bytes[..length],
+        };
+        if let State::Dialling { .. } = self.state {
+            let Some(rest) = heard.strip_prefix(&self.proofs.greeting) else {
+                // Another program has been given the port.
+                return self.fail(Errno::CONNREFUSED);
+            };
+            say(socket, &self.proofs.answer);
+            (heard, self.state, self.broken) = (rest, State::Greeted, false);
+        }
+        match heard {
+            [GOODBYE] => return self.depart(true, "it has finalized on"),
+            [CALL_AGAIN] => self.dial_again(),
+            _ => {}
+        }
+        None
+    }
+
+    fn fail(&mut self, error: Errno) -> Option<Departure> {
+        self.socket = None;
+        match (error, self.state) {
+            // This host's own shortage says nothing of the peer.
+            (
+                Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM | Errno::ADDRNOTAVAIL,
+                _,
+            ) => {}
+            (Errno::CONNREFUSED, State::Probing { .. }) => self.dial_again(),
+            (_, State::Probing { last: true, .. }) => {
+                let ip = self.address.ip;
+                return self.depart(false, &format!("there is no answer from {ip}, its host"));
+            }
+            (_, State::Probing { .. }) => {}
+            (Errno::CONNREFUSED, _) if self.broken => {
+                return self.depart(false, "it ended without finalizing on");
+            }
+            (Errno::CONNREFUSED, _) => return self.depart(true, "it has already ended on"),
+            (Errno::CONNRESET | Errno::PIPE, state) => {
+                // A connection that arrives just as the peer leaves misses the goodbye.
+                self.broken |= !matches!(state, State::Dialling { seen_waiting: false });
+                self.dial_again();
+            }
+            _ => {
+                let until = Instant::now() + self.timeout / 6;
+                self.state = State::Probing { until, last: false };
+            }
+        }
+        None
+    }
+
+    fn dial_again(&mut self) {
+        self.state = State::Dialling { seen_waiting: false };
+        self.socket = self.connect().ok();
+    }
+
+    fn depart(&self, clean: bool, what: &str) -> Option<Departure> {
+        Some(Departure { rank: self.peer, clean, cause: format!("{what} {}", self.address.host) })
+    }
+}
