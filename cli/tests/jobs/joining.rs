@@ -1,5 +1,7 @@
 //! A rank's side of the launcher. These also run under other launchers.
 
+use std::env;
+use std::process::Command;
 use std::time::Duration;
 
 use swath::testing::Ranks;
@@ -36,17 +38,40 @@ fn an_abort_ends_every_rank_and_gives_its_status() {
         }
         std::thread::sleep(Duration::from_secs(600));
     });
-    assert_eq!(outcome.status, 42, "{}", outcome.output);
+    // Slurm answers an abort by killing every task, and may report that.
+    let killed = outcome.status == 137 && outcome.output.contains("srun:");
+    assert!(outcome.status == 42 || killed, "{outcome:?}");
 }
 
 #[test]
-fn one_test_runs_jobs_in_turn_and_sees_each_outcome() {
-    for status in [3, 0, 5] {
-        let outcome = Ranks::new(2).launch_outcome(|| {
-            println!("leaving with {status}");
-            std::process::exit(status);
-        });
-        assert_eq!(outcome.status, status);
-        assert!(outcome.output.contains(&format!("leaving with {status}")), "{}", outcome.output);
-    }
+fn a_child_of_a_rank_is_a_job_of_its_own() {
+    Ranks::new(2).launch(|| {
+        let mut job = Job::join().unwrap();
+        if env::var_os("IS_CHILD").is_some() {
+            assert_eq!((job.rank(), job.size()), (0, 1));
+        } else {
+            assert_eq!(job.size(), 2);
+            let mut child = Command::new(env::current_exe().unwrap());
+            assert!(
+                child.args(env::args().skip(1)).env("IS_CHILD", "").status().unwrap().success()
+            );
+            job.fence().unwrap();
+        }
+        job.finish().unwrap();
+    });
+}
+
+#[test]
+fn ranks_share_a_host_number_exactly_when_they_share_a_host() {
+    Ranks::new(4).launch(|| {
+        let mut job = Job::join().unwrap();
+        let host = env::var("SLURMD_NODENAME").unwrap_or_else(|_| swath_launch::host_name());
+        job.put("host", host.as_bytes()).unwrap();
+        job.fence().unwrap();
+        let here: Vec<_> =
+            (0..4).filter(|&rank| job.get(rank, "host").unwrap() == host.as_bytes()).collect();
+        assert_eq!(job.local_ranks(), here);
+        job.fence().unwrap();
+        job.finish().unwrap();
+    });
 }

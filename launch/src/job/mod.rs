@@ -5,6 +5,8 @@ pub(crate) mod detect;
 mod pmix;
 mod wire;
 
+use std::collections::HashMap;
+
 use rustix::process::{Pid, getpid, getppid};
 
 use crate::{Error, topology};
@@ -143,6 +145,19 @@ impl Job {
 /// The eight bits that a shell sees, without turning a failure into success.
 pub(crate) fn exit_status(status: i32) -> u8 {
     (status as u8).max((status != 0).into())
+}
+
+/// Each rank's host number, from its host's name.
+fn number_hosts(
+    ranks: u32,
+    mut name: impl FnMut(u32) -> Result<Vec<u8>, Error>,
+) -> Result<Vec<u32>, Error> {
+    let mut numbers = HashMap::new();
+    let number = |rank| {
+        let next = numbers.len() as u32;
+        Ok(*numbers.entry(name(rank)?).or_insert(next))
+    };
+    (0..ranks).map(number).collect()
 }
 
 fn missing(rank: u32, key: &str) -> Error {

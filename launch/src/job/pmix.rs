@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
-use super::{Client, Job, News};
+use super::{Client, Job, News, number_hosts};
 use crate::Error;
 use crate::error::Context;
 use crate::signals::with_all_blocked;
 
 const BOOL: u16 = 1;
+const STRING: u16 = 3;
 const UINT32: u16 = 14;
 const BYTE_OBJECT: u16 = 27;
 const SCOPE_GLOBAL: u8 = 3;
@@ -41,6 +42,7 @@ struct Value {
 union Data {
     flag: bool,
     number: u32,
+    text: *mut c_char,
     bytes: Bytes,
     largest: [usize; 3],
 }
@@ -123,8 +125,8 @@ pub(super) fn join() -> Result<Job, Error> {
     pmix.check(status.min(0), "watch the launcher")?;
 
     let size = pmix.number(RANK_WILDCARD, c"pmix.job.size")?;
-    let hosts =
-        (0..size).map(|rank| pmix.number(rank, c"pmix.nodeid")).collect::<Result<_, _>>()?;
+    // Slurm gives node numbers for this host's ranks only, but names for all.
+    let hosts = number_hosts(size, |rank| pmix.text(rank, c"pmix.hname"))?;
     let rank = pmix.own.rank;
     Ok(Job::new(pmix, rank, hosts, None))
 }
@@ -171,6 +173,16 @@ impl Pmix {
             value
         };
         if value.kind == kind { Ok(value.data) } else { Err("it has another type").cannot(action) }
+    }
+
+    fn text(&self, rank: u32, key: &CStr) -> Result<Vec<u8>, Error> {
+        let data = self.fetch(rank, key, STRING)?;
+        // SAFETY: `fetch` has checked which field is set. Its string is ours, from `malloc`.
+        unsafe {
+            let text = CStr::from_ptr(data.text).to_bytes().to_vec();
+            libc::free(data.text.cast());
+            Ok(text)
+        }
     }
 
     fn number(&self, rank: u32, key: &CStr) -> Result<u32, Error> {

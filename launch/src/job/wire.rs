@@ -1,13 +1,12 @@
 //! The PMI-1 client, for `swath run`, Hydra and Slurm's pmi2 plugin, which speaks both versions.
 
-use std::collections::HashMap;
 use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
-use super::{Client, Departure, Job, News, detect, missing};
+use super::{Client, Departure, Job, News, detect, missing, number_hosts};
 use crate::Error;
 use crate::error::Context;
 use crate::pmi::{MAPPING_KEY, Message, Parser, parse_mapping};
@@ -120,12 +119,7 @@ impl Wire {
     fn hosts_by_name(&mut self, size: u32) -> Result<Vec<u32>, Error> {
         self.put("host-name", crate::host_name().as_bytes())?;
         self.fence()?;
-        let mut numbers = HashMap::new();
-        let number = |rank| {
-            let next = numbers.len() as u32;
-            Ok(*numbers.entry(self.get(rank, "host-name")?).or_insert(next))
-        };
-        (0..size).map(number).collect()
+        number_hosts(size, |rank| self.get(rank, "host-name"))
     }
 }
 
