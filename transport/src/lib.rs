@@ -2,6 +2,8 @@
 //! Internal to Swath: nothing here is stable.
 
 mod error;
+mod frame;
+mod mapping;
 pub mod memory;
 pub mod network;
 mod ofi;
@@ -9,8 +11,13 @@ pub mod registration;
 pub mod select;
 #[cfg_attr(not(feature = "verbs"), path = "verbs/absent.rs")]
 mod verbs;
+pub mod shm;
+pub mod sim;
+mod sync;
 
 pub use error::Error;
+pub use frame::Header;
+pub use mapping::Mapping;
 
 /// A process's number in the whole job.
 pub type Rank = u32;

@@ -1,0 +1,156 @@
+//! The receiving ends of one lane's rings.
+//!
+//! Only rings in recent use are polled, so an idle poll does not grow with quiet peers. The sender
+//! of any other ring knocks at the lane's door.
+
+use std::ops::ControlFlow;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::alarm::ROOM;
+use super::geometry::{Door, Member};
+use super::host::{Direction, Host, MappedRing};
+use super::ring::Consumer;
+use crate::{Error, Header, Rank};
+
+/// Polling this many rings is cheaper than making their senders knock.
+const ALWAYS_POLLED: usize = 8;
+/// A ring that stays empty for this many polls is parked. Parking costs a system call.
+const POLLS_PER_SWEEP: u32 = 4096;
+
+struct Inlet {
+    consumer: Consumer,
+    rank: Rank,
+    sender: NonNull<Member>,
+    taken_at_sweep: u64,
+    ring: MappedRing,
+}
+
+pub struct Inlets {
+    polled: Vec<Inlet>,
+    door: NonNull<Door>,
+    polls_until_sweep: u32,
+    parked: Vec<Inlet>,
+    lane: usize,
+    host: Arc<Host>,
+}
+
+// SAFETY: the pointers lead to atomics in memory that `host` keeps mapped.
+unsafe impl Send for Inlets {}
+
+impl Inlets {
+    /// Once for each lane.
+    pub fn open(host: &Arc<Host>, lane: usize) -> Self {
+        Self {
+            polled: Vec::new(),
+            door: NonNull::from(&host.member(host.own).doors[lane]),
+            polls_until_sweep: POLLS_PER_SWEEP,
+            parked: Vec::new(),
+            lane,
+            host: host.clone(),
+        }
+    }
+
+    #[inline(always)]
+    fn door<'host>(&self) -> &'host Door {
+        // SAFETY: `host` keeps the directory mapped, and no caller keeps the result.
+        unsafe { self.door.as_ref() }
+    }
+
+    /// Whether a poll would find anything.
+    #[inline(always)]
+    pub fn has_news(&self) -> bool {
+        self.polled.iter().any(|inlet| inlet.consumer.has_frame())
+            || self.door().knocked.load(Relaxed) != 0
+    }
+
+    /// Shows `deliver` the frames that have arrived, each with its sender. A payload is `None`
+    /// if its length is impossible. A break leaves the rest of that sender's frames for later.
+    #[inline(always)]
+    pub fn poll(
+        &mut self,
+        mut deliver: impl FnMut(Rank, Header, Option<&[u8]>) -> ControlFlow<()>,
+    ) -> Result<(), (Rank, Error)> {
+        if self.door().knocked.load(Relaxed) != 0 {
+            self.answer_door()?;
+        }
+        for Inlet { consumer, rank, sender, .. } in &mut self.polled {
+            let before = consumer.taken();
+            // One lap holds all that had arrived, and a flood cannot keep us here.
+            while let Some(flow) = consumer.pop(|header, payload| deliver(*rank, header, payload)) {
+                if flow.is_break() || consumer.taken() - before == consumer.capacity() {
+                    break;
+                }
+            }
+            // SAFETY: `host` keeps the directory mapped.
+            let sender = unsafe { sender.as_ref() };
+            if consumer.taken() != before && sender.alarm.may_await(ROOM, self.host.fences) {
+                self.host.wake(sender, ROOM);
+            }
+        }
+        if self.polled.len() > ALWAYS_POLLED {
+            self.count_towards_sweep();
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn answer_door(&mut self) -> Result<(), (Rank, Error)> {
+        let mut result = Ok(());
+        let door = self.door();
+        door.knocked.swap(0, Acquire);
+        let members = self.host.ranks().len();
+        for (word, callers) in door.callers[..members.div_ceil(64)].iter().enumerate() {
+            let bits = callers.swap(0, Acquire);
+            for position in (word * 64..members).take(64).filter(|at| bits >> (at % 64) & 1 != 0) {
+                result = result.and(self.start_polling(position));
+            }
+        }
+        result
+    }
+
+    fn start_polling(&mut self, position: usize) -> Result<(), (Rank, Error)> {
+        let rank = self.host.ranks()[position];
+        if let Some(parked) = self.parked.iter().position(|inlet| inlet.rank == rank) {
+            self.polled.push(self.parked.swap_remove(parked));
+        } else if self.polled.iter().all(|inlet| inlet.rank != rank) {
+            let opened = self.host.open_ring(self.lane, Direction::From, position);
+            let (ring, parts) = opened.map_err(|error| (rank, error))?;
+            // SAFETY: `open_ring` gives this end out once, and `ring` is kept beside it.
+            let consumer = unsafe { Consumer::new(parts) };
+            let sender = NonNull::from(self.host.member(position));
+            self.polled.push(Inlet { consumer, rank, sender, taken_at_sweep: 0, ring });
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn count_towards_sweep(&mut self) {
+        self.polls_until_sweep -= 1;
+        if self.polls_until_sweep > 0 {
+            return;
+        }
+        self.polls_until_sweep = POLLS_PER_SWEEP;
+        let is_quiet = |inlet: &mut Inlet| {
+            let taken = inlet.consumer.taken();
+            std::mem::replace(&mut inlet.taken_at_sweep, taken) == taken
+        };
+        let quiet: Vec<Inlet> = self.polled.extract_if(.., is_quiet).collect();
+        if quiet.is_empty() {
+            return;
+        }
+        quiet.iter().for_each(|inlet| inlet.ring.head().polled.store(0, Relaxed));
+        // Either a sender sees that it must knock, or we see its frame.
+        self.host.fences.heavy();
+        for inlet in quiet {
+            let list = if inlet.consumer.has_frame() { &mut self.polled } else { &mut self.parked };
+            list.push(inlet);
+        }
+    }
+
+    /// How many rings a poll looks at.
+    pub fn polled(&self) -> usize {
+        self.polled.len()
+    }
+}

@@ -1,0 +1,21 @@
+//! Shared memory between the ranks of one host, a rank's messages to itself included.
+//!
+//! The host's ranks, its *members*, share one anonymous file. It holds a ring for each lane and
+//! ordered pair of members, mapped on first use. An [`Outlet`] writes one ring, and a lane's
+//! [`Inlets`] read all the rings that lead to it.
+
+mod alarm;
+mod bell;
+mod geometry;
+mod host;
+mod inlets;
+mod outlet;
+mod ring;
+
+pub use bell::Bell;
+pub use host::{Fate, Host};
+pub use inlets::Inlets;
+pub use outlet::Outlet;
+
+/// The most lanes that a rank opens.
+pub const LANES: usize = 8;

@@ -1,0 +1,204 @@
+//! A ring with one producer and one consumer, in memory that starts as zeros.
+//!
+//! Each frame takes one cache line: a stamp, the header and, if it fits, the payload. A longer
+//! payload goes to the data area, at a place that both ends work out from the lengths alone. So
+//! old payload can never pass for a stamp, and nothing needs clearing between laps.
+
+use std::cell::UnsafeCell;
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::Header;
+use crate::sync::{AtomicU32, AtomicU64};
+
+const LINE: usize = 64;
+const INLINE: usize = 40;
+/// Stamps start close to their wrap, so that every busy ring exercises it. The first lap's stamps
+/// are not zero, which is what an unwritten slot holds.
+const FIRST_STAMP: u32 = u32::MAX - 8192;
+
+#[repr(C, align(64))]
+pub(super) struct Slot {
+    stamp: AtomicU32,
+    /// The kind in the low byte, the payload's length above it.
+    shape: AtomicU32,
+    words: [AtomicU64; 2],
+    inline: UnsafeCell<[u8; INLINE]>,
+}
+
+#[cfg(not(loom))]
+const _: () = assert!(size_of::<Slot>() == LINE);
+
+/// How much the consumer has finished with. The producer reads it only when the ring looks full.
+#[repr(C, align(128))]
+pub(super) struct Freed {
+    slots: AtomicU64,
+    bytes: AtomicU64,
+}
+
+/// Where a ring's parts lie. Both counts are powers of two.
+#[derive(Clone, Copy)]
+pub(super) struct Parts {
+    pub(super) freed: NonNull<Freed>,
+    pub(super) slots: NonNull<Slot>,
+    pub(super) slot_count: u64,
+    pub(super) data: NonNull<u8>,
+    pub(super) data_bytes: u64,
+}
+
+/// What both ends keep: the ring, and how far this end has come in it.
+struct Cursor {
+    parts: Parts,
+    slots: u64,
+    bytes: u64,
+}
+
+// SAFETY: the parts are not tied to a thread, and each end is used through `&mut`.
+unsafe impl Send for Cursor {}
+
+impl Cursor {
+    #[inline(always)]
+    fn slot(&self) -> &Slot {
+        let position = self.slots & (self.parts.slot_count - 1);
+        // SAFETY: the position is below the count, and the parts outlive this end.
+        unsafe { self.parts.slots.add(position as usize).as_ref() }
+    }
+
+    #[inline(always)]
+    fn freed(&self) -> &Freed {
+        // SAFETY: the parts outlive this end.
+        unsafe { self.parts.freed.as_ref() }
+    }
+
+    #[inline(always)]
+    fn stamp(&self) -> u32 {
+        FIRST_STAMP.wrapping_add(self.slots as u32)
+    }
+
+    #[inline(always)]
+    fn payload_limit(&self) -> usize {
+        self.parts.data_bytes as usize / 4
+    }
+
+    /// Where the next payload of `length` lies, and the byte cursor after it.
+    /// It never straddles the end of the data area.
+    #[inline(always)]
+    fn place(&self, length: usize) -> (*mut u8, u64) {
+        if length <= INLINE {
+            return (self.slot().inline.get().cast(), self.bytes);
+        }
+        assert!(length <= self.payload_limit());
+        let span = length.next_multiple_of(LINE) as u64;
+        let mask = self.parts.data_bytes - 1;
+        let fits = (self.bytes & mask) + span <= self.parts.data_bytes;
+        let start = if fits { self.bytes } else { (self.bytes | mask) + 1 };
+        (self.parts.data.as_ptr().wrapping_add((start & mask) as usize), start + span)
+    }
+}
+
+pub(super) struct Producer {
+    at: Cursor,
+    /// How far the cursors may go, as last learned from the consumer.
+    slot_limit: u64,
+    byte_limit: u64,
+}
+
+impl Producer {
+    /// # Safety
+    /// The parts started as zeros, outlive the result, and have no other producer, ever.
+    pub(super) unsafe fn new(parts: Parts) -> Self {
+        let at = Cursor { parts, slots: 0, bytes: 0 };
+        Self { at, slot_limit: parts.slot_count, byte_limit: parts.data_bytes }
+    }
+
+    #[inline]
+    pub(super) fn payload_limit(&self) -> usize {
+        self.at.payload_limit()
+    }
+
+    /// Publishes a frame whose payload `fill` writes. False if there is no room.
+    #[inline(always)]
+    pub(super) fn push(
+        &mut self,
+        header: Header,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let (payload, end) = self.at.place(length);
+        if (self.at.slots == self.slot_limit || end > self.byte_limit) && !self.find_room(end) {
+            return false;
+        }
+        // SAFETY: `place` stays inside the ring, and the consumer has freed these bytes.
+        fill(unsafe { slice::from_raw_parts_mut(payload, length) });
+        let slot = self.at.slot();
+        slot.words[0].store(header.words[0], Relaxed);
+        slot.words[1].store(header.words[1], Relaxed);
+        slot.shape.store((length as u32) << 8 | u32::from(header.kind), Relaxed);
+        slot.stamp.store(self.at.stamp(), Release); // acquired by `Consumer::has_frame`
+        self.at.slots += 1;
+        self.at.bytes = end;
+        true
+    }
+
+    #[cold]
+    fn find_room(&mut self, end: u64) -> bool {
+        // Both acquire the release in `Consumer::pop`.
+        self.slot_limit = self.at.freed().slots.load(Acquire) + self.at.parts.slot_count;
+        self.byte_limit = self.at.freed().bytes.load(Acquire) + self.at.parts.data_bytes;
+        self.at.slots < self.slot_limit && end <= self.byte_limit
+    }
+}
+
+pub(super) struct Consumer {
+    at: Cursor,
+}
+
+impl Consumer {
+    /// # Safety
+    /// The parts started as zeros, outlive the result, and have no other consumer, ever.
+    pub(super) unsafe fn new(parts: Parts) -> Self {
+        Self { at: Cursor { parts, slots: 0, bytes: 0 } }
+    }
+
+    /// The number of frames taken so far.
+    #[inline]
+    pub(super) fn taken(&self) -> u64 {
+        self.at.slots
+    }
+
+    /// The most frames that can be waiting.
+    #[inline]
+    pub(super) fn capacity(&self) -> u64 {
+        self.at.parts.slot_count
+    }
+
+    #[inline(always)]
+    pub(super) fn has_frame(&self) -> bool {
+        self.at.slot().stamp.load(Acquire) == self.at.stamp()
+    }
+
+    /// Shows the next frame to `read`, in place, and frees it. Its payload is `None` if the
+    /// length that the producer wrote is impossible.
+    #[inline(always)]
+    pub(super) fn pop<R>(&mut self, read: impl FnOnce(Header, Option<&[u8]>) -> R) -> Option<R> {
+        if !self.has_frame() {
+            return None;
+        }
+        let slot = self.at.slot();
+        let shape = slot.shape.load(Relaxed);
+        let words = [slot.words[0].load(Relaxed), slot.words[1].load(Relaxed)];
+        let length = (shape >> 8) as usize;
+        let placed =
+            (length <= INLINE || length <= self.at.payload_limit()).then(|| self.at.place(length));
+        // SAFETY: `place` stays inside the ring, and the producer leaves these bytes alone until
+        // they are freed below.
+        let payload = placed.map(|(start, _)| unsafe { slice::from_raw_parts(start, length) });
+        let result = read(Header { kind: shape as u8, words }, payload);
+        self.at.slots += 1;
+        self.at.bytes = placed.map_or(self.at.bytes, |(_, end)| end);
+        self.at.freed().bytes.store(self.at.bytes, Release);
+        self.at.freed().slots.store(self.at.slots, Release);
+        Some(result)
+    }
+}
