@@ -63,6 +63,17 @@ impl Region {
         self.layout.is_none().then_some(self.base)
     }
 
+    /// `length` bytes from `offset` on, if they are adjacent. Panics if they pass the end.
+    #[inline]
+    pub(crate) fn slice(&self, offset: usize, length: usize) -> Option<&[u8]> {
+        self.check(offset, length);
+        if length == 0 {
+            return Some(&[]);
+        }
+        // SAFETY: the range is inside the region, whose maker vouched for it.
+        self.as_contiguous().map(|base| unsafe { slice::from_raw_parts(base.add(offset), length) })
+    }
+
     /// Fills `into` from `offset` on. Panics if that passes the end.
     #[inline]
     pub fn read(&self, offset: usize, into: &mut [u8]) {

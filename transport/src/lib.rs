@@ -9,11 +9,11 @@ pub mod network;
 mod ofi;
 pub mod registration;
 pub mod select;
-#[cfg_attr(not(feature = "verbs"), path = "verbs/absent.rs")]
-mod verbs;
 pub mod shm;
 pub mod sim;
 mod sync;
+#[cfg_attr(not(feature = "verbs"), path = "verbs/absent.rs")]
+mod verbs;
 
 pub use error::Error;
 pub use frame::Header;

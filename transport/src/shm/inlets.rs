@@ -65,6 +65,12 @@ impl Inlets {
             || self.door().knocked.load(Relaxed) != 0
     }
 
+    /// Whether a poll would find anything, or has quiet rings to park.
+    #[inline(always)]
+    pub fn needs_poll(&mut self) -> bool {
+        self.polled.len() > ALWAYS_POLLED || self.has_news()
+    }
+
     /// Shows `deliver` the frames that have arrived, each with its sender. A payload is `None`
     /// if its length is impossible. A break leaves the rest of that sender's frames for later.
     #[inline(always)]

@@ -1,0 +1,237 @@
+//! Finds the finished requests in a caller's array of handles, at a cost that follows how many
+//! have finished rather than the array's length.
+//!
+//! Each finished request is looked for where its handle was first put, and then where it was last
+//! seen. Only if one is in neither place is the array compared with a copy from the last such
+//! time, which takes one vectorised pass and tells where every handle is now.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::lane::gate::Gate;
+use crate::{Engine, Handle, Table};
+
+/// An array of handles as C holds it. Values that are no handle are passed over.
+#[derive(Clone, Copy)]
+pub enum Words<'a> {
+    Narrow(&'a [u32]),
+    Wide(&'a [u64]),
+}
+
+/// Compared at a time: one cache line of narrow handles.
+const BLOCK: usize = 16;
+
+/// A set of positions, which yields them in ascending order with no sorting.
+#[derive(Default)]
+struct Positions {
+    bits: Vec<u64>,
+    /// One bit for each word of `bits` that is not zero.
+    summary: Vec<u64>,
+}
+
+impl Positions {
+    #[inline(always)]
+    fn make_room(&mut self, count: usize) {
+        if self.bits.len() * 64 < count {
+            self.bits.resize(count.div_ceil(64), 0);
+            self.summary.resize(count.div_ceil(64 * 64), 0);
+        }
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, position: usize) {
+        self.bits[position / 64] |= 1 << (position % 64);
+        self.summary[position / 4096] |= 1 << (position / 64 % 64);
+    }
+
+    #[inline(always)]
+    fn drain(&mut self, count: usize, mut visit: impl FnMut(usize)) {
+        for (group, summary) in self.summary[..count.div_ceil(4096)].iter_mut().enumerate() {
+            for word in ones(std::mem::take(summary)).map(|bit| group * 64 + bit) {
+                ones(std::mem::take(&mut self.bits[word])).for_each(|bit| visit(word * 64 + bit));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn ones(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (word != 0).then(|| word.trailing_zeros())?;
+        word &= word - 1;
+        Some(bit as usize)
+    })
+}
+
+/// A handle in either width.
+trait Word: Copy + Eq + Into<u64> {
+    fn low(self) -> u32 {
+        self.into() as u32
+    }
+}
+
+impl Word for u32 {}
+impl Word for u64 {}
+
+#[derive(Default)]
+struct Search {
+    /// The low halves of the array at the last pass. Where it holds a handle, `seen` agrees.
+    copy: Vec<u32>,
+    /// By slot: where its handle stood at the last pass.
+    seen: Vec<u32>,
+    /// Finished requests that were in neither expected place.
+    missing: Vec<Handle>,
+    found: Positions,
+}
+
+impl Search {
+    #[inline(always)]
+    fn try_at<W: Word>(&mut self, array: &[W], position: usize, handle: Handle) -> bool {
+        let is_there =
+            array.get(position).is_some_and(|&word| word.into() == handle.to_bits().into());
+        if is_there {
+            self.found.insert(position);
+        }
+        is_there
+    }
+
+    #[inline(always)]
+    fn try_where_seen<W: Word>(&mut self, array: &[W], handle: Handle) -> bool {
+        let seen = self.seen.get(handle.index() as usize).copied();
+        seen.is_some_and(|position| self.try_at(array, position as usize, handle))
+    }
+
+    #[inline(always)]
+    fn look_for<W: Word>(&mut self, table: &Table, array: &[W], handle: Handle) {
+        let address = table.entries()[handle.index() as usize].cookie.load(Relaxed);
+        let first_put = address.wrapping_sub(array.as_ptr() as u32) as usize / size_of::<W>();
+        if !self.try_at(array, first_put, handle) && !self.try_where_seen(array, handle) {
+            self.missing.push(handle);
+        }
+    }
+
+    #[inline(never)]
+    fn compare<W: Word>(&mut self, table: &Table, array: &[W]) {
+        if self.copy.len() < array.len() {
+            self.copy.resize(array.len(), 0);
+        }
+        #[cfg(target_arch = "x86_64")]
+        if std::arch::is_x86_feature_detected!("avx2") {
+            // SAFETY: the processor has just been seen to have AVX2.
+            return unsafe { self.compare_with_avx2(table, array) };
+        }
+        self.compare_blocks(table, array);
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    fn compare_with_avx2<W: Word>(&mut self, table: &Table, array: &[W]) {
+        self.compare_blocks(table, array);
+    }
+
+    /// Written so that the compiler vectorises it for whatever the target has.
+    #[inline(always)]
+    fn compare_blocks<W: Word>(&mut self, table: &Table, array: &[W]) {
+        let (blocks, rest) = array.as_chunks::<BLOCK>();
+        let mut next = 0;
+        loop {
+            let mut pairs = blocks[next..].iter().zip(&self.copy.as_chunks::<BLOCK>().0[next..]);
+            let differs = |(now, then): (&[W; BLOCK], &[u32; BLOCK])| {
+                now.iter().zip(then).fold(0, |bits, (now, then)| bits | (now.low() ^ then)) != 0
+            };
+            let Some(skipped) = pairs.position(differs) else { break };
+            let block = next + skipped;
+            let pairs =
+                blocks[block].iter().zip(&self.copy.as_chunks::<BLOCK>().0[block]).enumerate();
+            let changed = pairs
+                .fold(0u32, |bits, (at, (now, &then))| bits | u32::from(now.low() != then) << at);
+            ones(changed.into())
+                .for_each(|at| self.see(table, block * BLOCK + at, blocks[block][at].low()));
+            next = block + 1;
+        }
+        (blocks.len() * BLOCK..).zip(rest).for_each(|(at, word)| self.see(table, at, word.low()));
+    }
+
+    #[inline(always)]
+    fn see(&mut self, table: &Table, position: usize, bits: u32) {
+        let slot_of = |bits| Handle::from_bits(bits).map(|handle| handle.index() as usize);
+        if let Some(slot) = slot_of(bits).filter(|&slot| slot < table.entries().len()) {
+            if slot >= self.seen.len() {
+                self.seen.resize((slot + 1).next_power_of_two(), 0);
+            }
+            let before = std::mem::replace(&mut self.seen[slot], position as u32) as usize;
+            if slot_of(self.copy[before]) == Some(slot) {
+                self.copy[before] = 0;
+            }
+        }
+        self.copy[position] = bits;
+    }
+}
+
+/// Serves one thread at a time; another examines its array the plain way instead of waiting.
+#[derive(Default)]
+pub(crate) struct Finder {
+    gate: Gate,
+    search: UnsafeCell<Search>,
+}
+
+// SAFETY: only the thread that has passed the gate touches the search.
+unsafe impl Sync for Finder {}
+
+impl Engine {
+    /// Appends, in ascending order, the positions in `words` whose requests have finished.
+    /// False if the caller must examine the array itself: another thread is in the way, or more
+    /// requests have finished than the array holds.
+    ///
+    /// `is_unchanged` starts false, and is kept between calls while the array stays the same.
+    #[inline]
+    pub fn find_finished(
+        &self,
+        words: Words<'_>,
+        is_unchanged: &mut bool,
+        found: impl FnMut(usize),
+    ) -> bool {
+        match words {
+            Words::Narrow(array) => self.find_in(array, is_unchanged, found),
+            Words::Wide(array) => self.find_in(array, is_unchanged, found),
+        }
+    }
+
+    #[inline(always)]
+    fn find_in<W: Word>(
+        &self,
+        array: &[W],
+        is_unchanged: &mut bool,
+        mut found: impl FnMut(usize),
+    ) -> bool {
+        if !self.finder.gate.try_enter() {
+            return false;
+        }
+        // SAFETY: we have passed the gate.
+        let (search, table) = (unsafe { &mut *self.finder.search.get() }, self.table());
+        search.found.make_room(array.len());
+        search.missing.clear();
+        let is_whole = self.lanes().all(|lane| {
+            lane.try_enter().is_some_and(|mut turn| {
+                turn.finished
+                    .visit(table, array.len(), |handle| search.look_for(table, array, handle))
+            })
+        });
+        // Between calls, another thread may have replaced the copy with its own array's.
+        let is_current = *is_unchanged && crate::sync::is_alone();
+        if is_whole && !search.missing.is_empty() && !is_current {
+            search.compare(table, array);
+            *is_unchanged = true;
+            for missing in 0..search.missing.len() {
+                search.try_where_seen(array, search.missing[missing]);
+            }
+        }
+        search.found.drain(array.len(), |position| {
+            if is_whole {
+                found(position);
+            }
+        });
+        self.finder.gate.try_leave();
+        is_whole
+    }
+}

@@ -1,0 +1,184 @@
+//! A lane: one matcher with its rings and its endpoint, used by one thread at a time.
+
+pub(crate) mod gate;
+
+use std::cell::UnsafeCell;
+use std::ops::{ControlFlow, Deref, DerefMut};
+use std::task::Waker;
+
+use crossbeam_utils::{Backoff, CachePadded};
+use swath_transport::network::Rest;
+use swath_transport::shm::Inlets;
+
+use self::gate::Gate;
+use crate::protocol::Protocol;
+use crate::table::entry::NONE;
+use crate::{Departure, Engine, Handle, Kind};
+
+pub(crate) struct Lane {
+    gate: CachePadded<Gate>,
+    engine: &'static Engine,
+    state: UnsafeCell<State>,
+}
+
+struct State {
+    inlets: Option<Inlets>,
+    protocol: Protocol,
+}
+
+// SAFETY: only the thread that has passed the gate touches the state, which is `Send`.
+unsafe impl Sync for Lane {}
+
+impl Lane {
+    pub(crate) fn new(engine: &'static Engine, inlets: Option<Inlets>, protocol: Protocol) -> Self {
+        Self { gate: CachePadded::default(), engine, state: State { inlets, protocol }.into() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn try_enter(&self) -> Option<Turn<'_>> {
+        self.gate.try_enter().then(|| Turn(self))
+    }
+
+    /// Waits for the owner, so only what is rare uses this.
+    pub(crate) fn enter(&self) -> Turn<'_> {
+        let backoff = Backoff::new();
+        loop {
+            match self.try_enter() {
+                Some(turn) => return turn,
+                None => backoff.snooze(),
+            }
+        }
+    }
+
+    /// Starts an active request, here or through the lane's owner.
+    #[inline(always)]
+    pub(crate) fn start(&self, handle: Handle, kind: Kind) {
+        if self.gate.enter_or_submit(self.engine.table().entries(), handle.index()) {
+            Turn(self).start(handle.index(), kind);
+        }
+    }
+}
+
+/// Ownership of a lane. No code of the user's runs while one exists.
+pub(crate) struct Turn<'lane>(&'lane Lane);
+
+impl Turn<'_> {
+    #[inline(always)]
+    fn state(&mut self) -> &mut State {
+        // SAFETY: a turn exists only behind the gate, one at a time.
+        unsafe { &mut *self.0.state.get() }
+    }
+
+    /// Delivers what has arrived and sends what is waiting. Stops reading a ring early once
+    /// `awaited` has matched, which leaves later messages for receives that are not posted yet.
+    #[inline(always)]
+    pub(crate) fn poll(&mut self, awaited: Option<Handle>) {
+        let State { inlets, protocol } = self.state();
+        if let Some(inlets) = inlets {
+            let awaited = Some(awaited.map_or(NONE, Handle::index));
+            let polled = inlets.poll(|from, header, payload| {
+                let is_awaited = protocol.deliver(from, header, payload) == awaited;
+                if is_awaited { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            });
+            if let Err((rank, error)) = polled {
+                protocol.discovered.push(Departure::lost(rank, error));
+            }
+        }
+        if protocol.has_chores() {
+            protocol.do_chores();
+        }
+    }
+
+    /// Whether a poll could find anything. Much cheaper than one.
+    #[inline(always)]
+    pub(crate) fn may_have_work(&mut self) -> bool {
+        let State { inlets, protocol } = self.state();
+        inlets.as_mut().is_some_and(Inlets::needs_poll)
+            || protocol.has_chores()
+            || !protocol.wakers.is_empty()
+    }
+
+    /// Lets the lane go, and then wakes those whose requests have finished.
+    /// True if anything happened during the turn.
+    #[inline(always)]
+    pub(crate) fn leave_and_wake(self) -> bool {
+        let is_stirred = self.is_stirred;
+        if self.wakers.is_empty() {
+            return is_stirred;
+        }
+        self.wake_all();
+        true
+    }
+
+    #[cold]
+    fn wake_all(mut self) {
+        let wakers = std::mem::take(&mut self.wakers);
+        drop(self);
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Prepares the lane for a thread to sleep.
+    pub(crate) fn rest(&mut self) -> Rest {
+        let State { inlets, protocol } = self.state();
+        if inlets.as_ref().is_some_and(Inlets::has_news) { Rest::None } else { protocol.rest() }
+    }
+
+    /// What is rare at the end of a turn. Returns once the lane has been let go.
+    #[cold]
+    fn end_slowly(&mut self) {
+        let (lane, engine) = (self.0, self.0.engine);
+        let (mut is_stirred, mut is_holding, mut failures, mut departures) =
+            (false, false, 0, Vec::new());
+        loop {
+            while let Some(departure) = self.discovered.pop() {
+                let has_left = self.heard_goodbye(departure.rank);
+                let departure = if has_left { Departure::left(departure.rank) } else { departure };
+                departures.extend(engine.departures.record(departure));
+            }
+            is_stirred |= std::mem::take(&mut self.is_stirred);
+            is_holding |= self.is_holding();
+            failures += std::mem::take(&mut self.failures);
+            if lane.gate.try_leave() {
+                break;
+            }
+            lane.gate.take_submissions(engine.table().entries(), |index| {
+                let kind = engine.table().slot(index).kind.get();
+                self.start(index, kind);
+            });
+        }
+        engine.after_turn(is_stirred, is_holding, failures, &departures);
+    }
+}
+
+impl Drop for Turn<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.needs_attention() {
+            return self.end_slowly();
+        }
+        let is_stirred = std::mem::take(&mut self.is_stirred);
+        if !self.0.gate.try_leave() {
+            self.is_stirred = is_stirred;
+            self.end_slowly();
+        } else if is_stirred {
+            self.0.engine.sleepers.wake();
+        }
+    }
+}
+
+impl Deref for Turn<'_> {
+    type Target = Protocol;
+
+    #[inline(always)]
+    fn deref(&self) -> &Protocol {
+        // SAFETY: a turn exists only behind the gate, one at a time.
+        unsafe { &(*self.0.state.get()).protocol }
+    }
+}
+
+impl DerefMut for Turn<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Protocol {
+        &mut self.state().protocol
+    }
+}

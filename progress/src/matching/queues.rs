@@ -1,0 +1,159 @@
+//! A hash table of first-in, first-out queues, whose links live in the queued nodes.
+//!
+//! Nodes with one key form a circle. Its oldest node stands for the key in a bucket's chain, so a
+//! long queue never slows the look-up of another key.
+
+use std::cell::Cell;
+
+use super::Envelope;
+use crate::table::entry::NONE;
+
+/// Marks, in `chain`, a node that is not the oldest of its key.
+const BEHIND: u32 = NONE - 1;
+const FIRST_BUCKETS: usize = 256;
+
+#[derive(Debug, Default)]
+pub struct Links {
+    pub(crate) older: Cell<u32>,
+    pub(crate) newer: Cell<u32>,
+    /// The oldest node of the bucket's next key.
+    pub(crate) chain: Cell<u32>,
+}
+
+/// Where queued nodes are stored.
+pub trait Nodes {
+    fn key(&self, node: u32) -> Envelope;
+    fn links(&self, node: u32) -> &Links;
+}
+
+/// Allocates nothing until the first push.
+#[derive(Debug, Default)]
+pub(super) struct Queues {
+    buckets: Vec<Cell<u32>>,
+    keys: usize,
+}
+
+impl Queues {
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        self.keys == 0
+    }
+
+    #[inline(always)]
+    fn bucket(&self, key: Envelope) -> &Cell<u32> {
+        // Adding the tag last gives consecutive tags consecutive buckets: few collisions, and
+        // few cache lines. Its high bits are mixed in, for tags that differ only there.
+        const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+        let [context, address] = key.to_words();
+        let mixed = (context ^ context >> 32 ^ address >> 8 << 8).wrapping_mul(GOLDEN) >> 40;
+        &self.buckets[mixed.wrapping_add(address) as usize & (self.buckets.len() - 1)]
+    }
+
+    /// The link that holds the oldest node of `key`, or the end of the chain if there is none.
+    #[inline(always)]
+    fn find<'a>(&'a self, nodes: &'a impl Nodes, key: Envelope) -> &'a Cell<u32> {
+        let mut link = self.bucket(key);
+        while link.get() != NONE && nodes.key(link.get()) != key {
+            link = &nodes.links(link.get()).chain;
+        }
+        link
+    }
+
+    #[inline(always)]
+    pub(super) fn oldest(&self, nodes: &impl Nodes, key: Envelope) -> Option<u32> {
+        if self.is_empty() {
+            return None;
+        }
+        Some(self.find(nodes, key).get()).filter(|&node| node != NONE)
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, nodes: &impl Nodes, key: Envelope, node: u32) {
+        if self.keys == self.buckets.len() {
+            self.grow(nodes);
+        }
+        let (link, links) = (self.find(nodes, key), nodes.links(node));
+        let oldest = link.get();
+        if oldest == NONE {
+            link.set(node);
+            links.older.set(node);
+            links.newer.set(node);
+            links.chain.set(NONE);
+            self.keys += 1;
+        } else {
+            let newest = nodes.links(oldest).older.replace(node);
+            nodes.links(newest).newer.set(node);
+            links.older.set(newest);
+            links.newer.set(oldest);
+            links.chain.set(BEHIND);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn pop(&mut self, nodes: &impl Nodes, key: Envelope) -> Option<u32> {
+        if self.is_empty() {
+            return None;
+        }
+        let link = self.find(nodes, key);
+        let oldest = Some(link.get()).filter(|&node| node != NONE)?;
+        let links = nodes.links(oldest);
+        let heir = links.newer.get();
+        if heir == oldest {
+            link.set(links.chain.get());
+            self.keys -= 1;
+        } else {
+            link.set(heir);
+            nodes.links(heir).chain.set(links.chain.get());
+            leave_circle(nodes, links);
+        }
+        Some(oldest)
+    }
+
+    /// Takes out a queued node, wherever it stands.
+    #[inline]
+    pub(super) fn remove(&mut self, nodes: &impl Nodes, node: u32) {
+        let links = nodes.links(node);
+        if links.chain.get() == BEHIND {
+            leave_circle(nodes, links);
+        } else {
+            self.pop(nodes, nodes.key(node));
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, nodes: &impl Nodes) {
+        let larger = vec![Cell::new(NONE); (2 * self.buckets.len()).max(FIRST_BUCKETS)];
+        for bucket in std::mem::replace(&mut self.buckets, larger) {
+            let mut node = bucket.get();
+            while node != NONE {
+                node = nodes.links(node).chain.replace(self.bucket(nodes.key(node)).replace(node));
+            }
+        }
+    }
+
+    /// The nodes of `key`, oldest first.
+    pub(super) fn queue(&self, nodes: &impl Nodes, key: Envelope) -> impl Iterator<Item = u32> {
+        self.oldest(nodes, key).into_iter().flat_map(|oldest| circle(nodes, oldest))
+    }
+
+    /// Every node, in no particular order.
+    pub(super) fn all(&self, nodes: &impl Nodes) -> impl Iterator<Item = u32> {
+        let present = |link: &Cell<u32>| Some(link.get()).filter(|&node| node != NONE);
+        let chain = move |bucket| {
+            std::iter::successors(present(bucket), move |&node| present(&nodes.links(node).chain))
+        };
+        self.buckets.iter().flat_map(chain).flat_map(|oldest| circle(nodes, oldest))
+    }
+}
+
+#[inline(always)]
+fn leave_circle(nodes: &impl Nodes, links: &Links) {
+    nodes.links(links.older.get()).newer.set(links.newer.get());
+    nodes.links(links.newer.get()).older.set(links.older.get());
+}
+
+fn circle(nodes: &impl Nodes, oldest: u32) -> impl Iterator<Item = u32> {
+    let newer =
+        move |&node: &u32| Some(nodes.links(node).newer.get()).filter(|&next| next != oldest);
+    std::iter::successors(Some(oldest), newer)
+}

@@ -1,0 +1,95 @@
+//! What a request does, and how it ended.
+
+use swath_transport::Rank;
+
+use crate::{Channel, Region};
+
+/// The wildcard source or tag.
+pub const ANY: i32 = -1;
+/// The peer with whom every operation completes at once.
+pub const NOBODY: i32 = -2;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Kind {
+    Receive,
+    Send,
+    /// Completes only once a receive has matched it.
+    SynchronousSend,
+    /// Completes at once: the layer above sends a copy whenever it starts one.
+    BufferedSend,
+    /// Holds a message that a matched probe took, until it is turned into a receive.
+    Claim,
+    /// Completed by the layer above: file access, a collective, a generalized request.
+    External,
+}
+
+/// A request's arguments, which the layer above has checked.
+pub struct Operation {
+    pub channel: Channel,
+    pub region: Region,
+    /// A position among the channel's members, [`ANY`] for a receive, or [`NOBODY`].
+    pub peer: i32,
+    pub tag: i32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Done,
+    Cancelled,
+    /// The message was longer than the region, which it filled.
+    Truncated,
+    /// It needed this rank of the job, which is gone.
+    Lost(Rank),
+    /// An external request failed, and its attachment knows why.
+    Failed,
+}
+
+impl Ending {
+    #[inline(always)]
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Done | Self::Cancelled)
+    }
+
+    #[inline(always)]
+    pub(crate) fn to_bits(self) -> u32 {
+        match self {
+            Self::Done => 0,
+            Self::Cancelled => 1,
+            Self::Truncated => 2,
+            Self::Failed => 3,
+            Self::Lost(rank) => 4 + rank,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn from_bits(bits: u32) -> Self {
+        match bits {
+            0 => Self::Done,
+            1 => Self::Cancelled,
+            2 => Self::Truncated,
+            3 => Self::Failed,
+            _ => Self::Lost(bits - 4),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Outcome {
+    pub source: i32,
+    pub tag: i32,
+    /// The message's packed length, which exceeds the region's if it was truncated.
+    pub length: u64,
+    pub ending: Ending,
+}
+
+impl Outcome {
+    /// Of a receive from [`NOBODY`].
+    pub const FROM_NOBODY: Self = Self { source: NOBODY, ..Self::empty(Ending::Done) };
+
+    /// Of anything that received nothing.
+    #[inline(always)]
+    pub const fn empty(ending: Ending) -> Self {
+        Self { source: ANY, tag: ANY, length: 0, ending }
+    }
+}

@@ -1,0 +1,163 @@
+//! Taking frames off the rings and the network. Nothing that a peer wrote is trusted: a frame that
+//! makes no sense is dropped and counted.
+
+use std::fmt::Display;
+
+use bytemuck::try_pod_read_unaligned;
+use swath_transport::network::Events;
+use swath_transport::{Error, Header, Rank};
+
+use super::Protocol;
+use super::frame::{self, Malformed, control};
+use super::packet::{split_frame, split_packet};
+use super::peer::{Queued, Route};
+use crate::Departure;
+use crate::matching::Envelope;
+
+/// Later ones are only counted, so that a flood of them cannot fill a log.
+const REPORTED_DROPS: u64 = 3;
+
+impl Protocol {
+    /// Returns the request that the frame finished, if it was a whole message that matched.
+    #[inline(always)]
+    pub(crate) fn deliver(
+        &mut self,
+        from: Rank,
+        header: Header,
+        payload: Option<&[u8]>,
+    ) -> Option<u32> {
+        self.is_stirred = true;
+        match (header.kind, Envelope::from_words(header.words), payload) {
+            (frame::EAGER, Some(envelope), Some(bytes)) => {
+                self.eager_arrived(from, envelope, bytes)
+            }
+            _ => {
+                self.deliver_control(from, header, payload);
+                None
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn deliver_control(&mut self, from: Rank, header: Header, payload: Option<&[u8]>) {
+        let result = payload.ok_or("the frame is longer than its ring allows");
+        if let Err(cause) = result.and_then(|payload| self.obey(from, header, payload)) {
+            self.drop_malformed(format_args!("a frame from rank {from}"), cause);
+        }
+    }
+
+    fn obey(&mut self, from: Rank, header: Header, payload: &[u8]) -> Result<(), Malformed> {
+        const WRONG_SIZE: Malformed = "the payload has the wrong size for its frame";
+        let envelope = Envelope::from_words(header.words).ok_or("the source or tag is negative");
+        let [first, second] = header.words;
+        match header.kind {
+            frame::EAGER => envelope.map(drop)?,
+            frame::OFFER => {
+                let offer = try_pod_read_unaligned(payload).or(Err(WRONG_SIZE))?;
+                self.offer_arrived(from, envelope?, offer);
+            }
+            frame::ACCEPT => self.accepted(from, (first >> 32) as u32, first as u32, second)?,
+            frame::DATA => self.data_arrived(from, first as u32, second, payload)?,
+            frame::TAKEN => self.taken(from, first as u32)?,
+            frame::CREDIT => {
+                let share = self.credit_share;
+                let credit = &mut self.peer(from).credit;
+                let sum = usize::try_from(first).ok().and_then(|bytes| credit.checked_add(bytes));
+                *credit =
+                    sum.filter(|&sum| sum <= share).ok_or("it returns more credit than it had")?;
+            }
+            frame::RETRACT => {
+                let transfer = try_pod_read_unaligned(payload).or(Err(WRONG_SIZE))?;
+                self.give_back(from, envelope?, transfer);
+            }
+            frame::RETRACTED => self.retracted(from, first as u32)?,
+            frame::GOODBYE => {
+                self.peer(from).said_goodbye = true;
+                self.enqueue(from, Queued::Control(control(frame::NOTED, 0, 0)));
+            }
+            frame::NOTED => {
+                let unanswered = &mut self.peer(from).unanswered_goodbyes;
+                *unanswered = unanswered.checked_sub(1).ok_or("it answers no goodbye")?;
+            }
+            _ => return Err("the frame's kind is unknown"),
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn drop_malformed(&mut self, what: impl Display, cause: Malformed) {
+        self.counters.dropped += 1;
+        if self.counters.dropped <= REPORTED_DROPS {
+            self.shared.surroundings.warn(&format!("dropped {what}: {cause}"));
+        }
+    }
+
+    /// Reads a batch of the network's completions, and sends what is waiting.
+    #[inline(never)]
+    pub(crate) fn do_chores(&mut self) {
+        self.polls += 1;
+        if !self.unflushed.is_empty() {
+            self.flush();
+        }
+        if let Some(mut network) = self.network.take() {
+            network.poll(self);
+            self.network = Some(network);
+            self.release_exposures();
+            if !self.unflushed.is_empty() {
+                self.flush();
+            }
+        }
+    }
+
+    fn unpack(&mut self, packet: &[u8]) -> Result<(), Malformed> {
+        let (head, frames) = split_packet(packet)?;
+        if head.key != self.shared.key {
+            return Err("it lacks the job's key");
+        }
+        if head.sender >= self.shared.ranks {
+            return Err("its sender is not a rank of the job");
+        }
+        let is_next = match &mut self.peer(head.sender).route {
+            Route::Network(circuit) => circuit.admit(head.number, frames)?,
+            Route::Shared(_) => return Err("its sender does not use the network to reach us"),
+            Route::Left | Route::Lost => false,
+        };
+        if is_next {
+            self.deliver_all(head.sender, frames);
+            while let Some(frames) = self.circuit(head.sender).next_early() {
+                self.deliver_all(head.sender, &frames);
+            }
+        }
+        Ok(())
+    }
+
+    fn deliver_all(&mut self, from: Rank, mut frames: &[u8]) {
+        while !frames.is_empty() {
+            match split_frame(frames) {
+                Ok((header, payload, rest)) => {
+                    self.deliver(from, header, Some(payload));
+                    frames = rest;
+                }
+                Err(cause) => {
+                    return self.drop_malformed(format_args!("a frame from rank {from}"), cause);
+                }
+            }
+        }
+    }
+}
+
+impl Events for Protocol {
+    fn packet(&mut self, packet: &[u8]) {
+        if let Err(cause) = self.unpack(packet) {
+            self.drop_malformed("a packet", cause);
+        }
+    }
+
+    fn read_ended(&mut self, token: u32, result: Result<(), Error>) {
+        self.read_finished(token, result);
+    }
+
+    fn peer_failed(&mut self, peer: Rank, cause: Error) {
+        self.discovered.push(Departure::lost(peer, cause));
+    }
+}

@@ -1,0 +1,214 @@
+//! The sender's half of a rendezvous: offer, then either stream the bytes or let them be read.
+
+use bytemuck::{Zeroable, bytes_of};
+use swath_transport::network::{Exposure, Memory, Window};
+use swath_transport::{Header, Rank};
+
+use super::Protocol;
+use super::frame::{DATA, Malformed, OFFER, Offer, Payload, RETRACT, control};
+use super::outgoing::Pace;
+use super::peer::{Queued, Route};
+use super::sending::envelope_from;
+use crate::table::Stage;
+use crate::{Ending, Operation};
+
+/// Larger pieces cost fewer frames; smaller ones let the two copies overlap sooner, and keep the
+/// bytes in cache between them (rows latency/65536 and stream/1048576).
+const SHARED_PIECE: usize = 16 << 10;
+
+pub(super) struct Outbound {
+    pub(super) request: u32,
+    pub(super) to: Rank,
+    exposure: Option<u64>,
+    /// How the request ends if the receiver gives the offer back.
+    retraction: Option<Ending>,
+    stream: Option<Stream>,
+}
+
+#[derive(Clone, Copy)]
+struct Stream {
+    /// The receiver's number for the transfer.
+    transfer: u32,
+    sent: usize,
+    wanted: usize,
+}
+
+impl Protocol {
+    /// False if there is no room for the offer.
+    pub(super) fn offer(&mut self, to: Rank, index: u32) -> bool {
+        let Operation { channel, region, tag, .. } = self.table.operation_at(index);
+        if let Some(lost) = self.broken_by(channel) {
+            self.end(index, Ending::Lost(lost));
+            return true;
+        }
+        let is_on_network = matches!(self.peer(to).route, Route::Network(_));
+        if is_on_network && !self.is_reachable(to) {
+            return false;
+        }
+        let exposure =
+            self.memory_of(index, region.len()).filter(|_| is_on_network).and_then(|memory| {
+                // SAFETY: the request, and so its region, stays active until `end_outbound` has
+                // had the exposure withdrawn.
+                unsafe { self.network.as_mut()?.expose(to, memory) }
+            });
+        let transfer = self.outbound.vacant_key() as u32;
+        let offer = Offer {
+            length: region.len() as u64,
+            transfer,
+            is_exposed: exposure.is_some().into(),
+            window: exposure.map_or(Window::zeroed(), |exposure| exposure.window),
+        };
+        let exposure = exposure.map(|Exposure { id, .. }| id);
+        let header = Header { kind: OFFER, words: envelope_from(channel, *tag).to_words() };
+        if !self.transmit(to, header, Payload::Bytes(bytes_of(&offer)), Pace::Packed) {
+            exposure.zip(self.network.as_mut()).into_iter().for_each(|(id, it)| it.withdraw(id));
+            return false;
+        }
+        self.outbound.insert(Outbound {
+            request: index,
+            to,
+            exposure,
+            retraction: None,
+            stream: None,
+        });
+        self.table.slot(index).stage.set(Stage::Offered);
+        self.table.slot(index).number.set(transfer.into());
+        true
+    }
+
+    pub(super) fn is_reachable(&mut self, rank: Rank) -> bool {
+        let introduced = self.introduce(rank);
+        self.or_lose(rank, introduced).unwrap_or(false)
+    }
+
+    /// The first `length` bytes of a request's region, if a device could move them and they are
+    /// too many for one packet.
+    pub(super) fn memory_of(&self, index: u32, length: usize) -> Option<Memory> {
+        let base = self.table.operation_at(index).region.as_contiguous()?;
+        let owner = self.table.persistent_serial(index);
+        (length > self.payload_limit).then_some(Memory { base, length, owner })
+    }
+
+    /// An outbound transfer to `from` that has had no answer yet.
+    fn open_offer(&mut self, from: Rank, transfer: u32) -> Result<&mut Outbound, Malformed> {
+        let table = self.table;
+        (self.outbound.get_mut(transfer as usize))
+            .filter(|it| it.to == from && table.slot(it.request).stage.get() == Stage::Offered)
+            .ok_or("it answers no offer")
+    }
+
+    pub(super) fn accepted(
+        &mut self,
+        from: Rank,
+        transfer: u32,
+        theirs: u32,
+        wanted: u64,
+    ) -> Result<(), Malformed> {
+        let table = self.table;
+        let outbound = self.open_offer(from, transfer)?;
+        if wanted > table.operation_at(outbound.request).region.len() as u64 {
+            return Err("it asks for more than was offered");
+        }
+        outbound.stream = Some(Stream { transfer: theirs, sent: 0, wanted: wanted as usize });
+        table.slot(outbound.request).stage.set(Stage::Committed);
+        match self.is_local(from) {
+            true => self.counters.shared_streamed.add(wanted as usize),
+            false => self.counters.network_streamed.add(wanted as usize),
+        }
+        self.peer(from).streams.push_back(transfer);
+        self.mark_unflushed(from);
+        Ok(())
+    }
+
+    /// Sends accepted bytes, as far as there is room. True if none are left.
+    pub(super) fn stream(&mut self, to: Rank) -> bool {
+        while let Some(&transfer) = self.peer(to).streams.front() {
+            let piece = match &self.peer(to).route {
+                Route::Shared(outlet) => outlet.payload_limit().min(SHARED_PIECE),
+                _ => self.payload_limit,
+            };
+            let Outbound { request, stream, .. } = self.outbound[transfer as usize];
+            let mut stream = stream.expect("it was accepted");
+            let region = &self.table.operation_at(request).region;
+            while stream.sent < stream.wanted {
+                let (offset, length) = (stream.sent, piece.min(stream.wanted - stream.sent));
+                let header = control(DATA, stream.transfer.into(), offset as u64);
+                if !self.transmit(
+                    to,
+                    header,
+                    Payload::Part { region, offset, length },
+                    Pace::Packed,
+                ) {
+                    self.outbound[transfer as usize].stream = Some(stream);
+                    return false;
+                }
+                stream.sent += length;
+                self.is_stirred = true;
+            }
+            self.peer(to).streams.pop_front();
+            self.end_outbound(transfer, Ending::Done);
+        }
+        true
+    }
+
+    pub(super) fn taken(&mut self, from: Rank, transfer: u32) -> Result<(), Malformed> {
+        let &mut Outbound { request, exposure, .. } = self.open_offer(from, transfer)?;
+        if exposure.is_some() {
+            self.counters.network_read.add(self.table.operation_at(request).region.len());
+        }
+        self.end_outbound(transfer, Ending::Done);
+        Ok(())
+    }
+
+    /// Asks for an offer back. A peer that has left can no longer match it.
+    pub(super) fn retract(&mut self, index: u32, ending: Ending) {
+        let transfer = self.table.slot(index).number.get() as u32;
+        let outbound = &mut self.outbound[transfer as usize];
+        let (to, is_repeat) = (outbound.to, outbound.retraction.replace(ending).is_some());
+        if matches!(self.peer(to).route, Route::Left) {
+            self.end_outbound(transfer, ending);
+        } else if !is_repeat {
+            let Operation { channel, tag, .. } = self.table.operation_at(index);
+            let header = Header { kind: RETRACT, words: envelope_from(channel, *tag).to_words() };
+            self.enqueue(to, Queued::Retract(header, transfer));
+        }
+    }
+
+    pub(super) fn retracted(&mut self, from: Rank, transfer: u32) -> Result<(), Malformed> {
+        let ending =
+            self.open_offer(from, transfer)?.retraction.ok_or("it answers no retraction")?;
+        self.end_outbound(transfer, ending);
+        Ok(())
+    }
+
+    /// Ends the transfers to a peer that is gone. Offers to one that left in good order stay open
+    /// unless they were being retracted: the program may still cancel them.
+    pub(super) fn abandon_outbound(&mut self, to: Rank, is_lost: bool) {
+        self.peer(to).streams.clear();
+        let ended: Vec<_> = (self.outbound.iter())
+            .filter(|(_, it)| {
+                it.to == to && (is_lost || it.stream.is_some() || it.retraction.is_some())
+            })
+            .map(|(transfer, it)| (transfer as u32, it.retraction.unwrap_or(Ending::Lost(to))))
+            .collect();
+        ended.into_iter().for_each(|(transfer, ending)| self.end_outbound(transfer, ending));
+    }
+
+    /// The request ends once its memory is closed to the peer, which takes the network.
+    pub(super) fn end_outbound(&mut self, transfer: u32, ending: Ending) {
+        let Outbound { request, exposure, .. } = self.outbound.remove(transfer as usize);
+        let Some(id) = exposure else { return self.end(request, ending) };
+        self.table.slot(request).stage.set(Stage::Committed);
+        self.withdrawals.push((id, request, ending));
+        self.release_exposures();
+    }
+
+    pub(super) fn release_exposures(&mut self) {
+        while let Some(network) = &mut self.network
+            && let Some((id, request, ending)) = self.withdrawals.pop()
+        {
+            network.withdraw(id);
+            self.end(request, ending);
+        }
+    }
+}

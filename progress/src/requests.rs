@@ -1,0 +1,174 @@
+//! The life of a request, as the layer above drives it.
+
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+use swath_transport::Rank;
+
+use crate::table::Attachment;
+use crate::{
+    ANY, Channel, Ending, Engine, Handle, Kind, NOBODY, Operation, Outcome, Phase, Probed, Region,
+};
+
+/// Why a request could not be made, or a probe has no answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Refusal {
+    TableFull,
+    Lost(Rank),
+}
+
+/// Peers and tags have been checked by the caller.
+impl Channel {
+    #[inline(always)]
+    fn allocate(
+        &self,
+        kind: Kind,
+        region: Region,
+        peer: i32,
+        tag: i32,
+        phase: Phase,
+    ) -> Result<Handle, Refusal> {
+        let operation = Operation { channel: self.clone(), region, peer, tag };
+        self.engine.table().allocate(kind, operation, phase).ok_or(Refusal::TableFull)
+    }
+
+    /// Starts a send or a receive.
+    #[inline(always)]
+    pub fn start(
+        &self,
+        kind: Kind,
+        region: Region,
+        peer: i32,
+        tag: i32,
+    ) -> Result<Handle, Refusal> {
+        let handle = self.allocate(kind, region, peer, tag, Phase::Active)?;
+        self.lane.start(handle, kind);
+        Ok(handle)
+    }
+
+    /// Sends with no request, if the message can leave now. `to` is a member.
+    #[inline(always)]
+    pub fn send_at_once(&self, region: &Region, to: u32, tag: i32) -> bool {
+        self.lane.try_enter().is_some_and(|mut turn| turn.send_at_once(self, region, to, tag))
+    }
+
+    /// An idle persistent request, for [`Engine::activate`].
+    pub fn prepare(
+        &self,
+        kind: Kind,
+        region: Region,
+        peer: i32,
+        tag: i32,
+    ) -> Result<Handle, Refusal> {
+        let handle = self.allocate(kind, region, peer, tag, Phase::Idle)?;
+        self.engine.table().make_persistent(handle);
+        Ok(handle)
+    }
+
+    /// An active request that the caller ends with [`Engine::finish_external`].
+    pub fn start_external(&self, attachment: Attachment) -> Result<Handle, Refusal> {
+        let handle = self.allocate(Kind::External, Region::EMPTY, NOBODY, ANY, Phase::Active)?;
+        self.engine.table().attach(handle, attachment);
+        Ok(handle)
+    }
+
+    /// The oldest message that a receive would match. Does not poll.
+    pub fn probe(&self, source: i32, tag: i32) -> Result<Option<Probed>, Refusal> {
+        self.lane.enter().probe(self, source, tag).map_err(Refusal::Lost)
+    }
+
+    /// The same, and sets the message aside for [`Engine::receive_claimed`].
+    pub fn claim(&self, source: i32, tag: i32) -> Result<Option<(Handle, Probed)>, Refusal> {
+        let mut turn = self.lane.enter();
+        let Some(probed) = turn.probe(self, source, tag).map_err(Refusal::Lost)? else {
+            return Ok(None);
+        };
+        let (source, tag) = (probed.envelope.source, probed.envelope.tag);
+        let handle = self.allocate(Kind::Claim, Region::EMPTY, source, tag, Phase::Idle)?;
+        turn.claim(handle.index(), probed);
+        Ok(Some((handle, probed)))
+    }
+}
+
+impl Engine {
+    /// Starts a persistent request.
+    ///
+    /// # Safety
+    /// The caller holds `handle`, which is idle.
+    #[inline]
+    pub unsafe fn activate(&self, handle: Handle) {
+        let table = self.table();
+        let (lane, kind) = (table.operation_at(handle.index()).channel.lane, table.kind(handle));
+        table.entries()[handle.index() as usize].set(handle, Phase::Active);
+        lane.start(handle, kind);
+    }
+
+    /// Turns a claim into an active receive with the same handle.
+    ///
+    /// # Safety
+    /// The caller holds `handle`, which is an idle claim.
+    pub unsafe fn receive_claimed(&self, handle: Handle, region: Region) {
+        self.table().set_region(handle, region);
+        // SAFETY: the caller's promise.
+        unsafe { self.activate(handle) };
+    }
+
+    /// Ends the request with `ending` unless it has matched. It must still be harvested.
+    /// Another thread may be waiting for it, which `channel`, the request's own, allows for.
+    pub fn withdraw(&self, channel: &Channel, handle: Handle, ending: Ending) {
+        let mut turn = channel.lane.enter();
+        if self.table().phase(handle) == Phase::Active {
+            turn.withdraw(handle.index(), ending);
+        }
+    }
+
+    /// False if `handle` is not an active external request.
+    pub fn finish_external(&self, channel: &Channel, handle: Handle, outcome: Outcome) -> bool {
+        let mut turn = channel.lane.enter();
+        let table = self.table();
+        let is_due = table.phase(handle) == Phase::Active && table.kind(handle) == Kind::External;
+        if is_due {
+            turn.finish_rarely(handle.index(), outcome);
+        }
+        is_due
+    }
+
+    /// Gives a request up. Once it has finished, a poll calls `farewell` and releases it.
+    ///
+    /// # Safety
+    /// The caller holds `handle`, which is on no ready list.
+    pub unsafe fn detach(
+        &'static self,
+        handle: Handle,
+        farewell: impl FnOnce(Handle) + Send + 'static,
+    ) {
+        let orphan = Orphan { engine: self, handle, farewell: Some(farewell) };
+        if self.table().phase(handle) == Phase::Active {
+            let waker = Waker::from(Arc::new(Adopted(orphan.into())));
+            // SAFETY: the caller's promise. If the request has finished, the waker drops here.
+            unsafe { self.table().wake_on(handle, &waker) };
+        }
+    }
+}
+
+/// Releases a request when it drops, by which time that has finished.
+struct Orphan<F: FnOnce(Handle)> {
+    engine: &'static Engine,
+    handle: Handle,
+    farewell: Option<F>,
+}
+
+impl<F: FnOnce(Handle)> Drop for Orphan<F> {
+    fn drop(&mut self) {
+        self.farewell.take().into_iter().for_each(|farewell| farewell(self.handle));
+        // SAFETY: the orphan is the holder, and its last reference goes only after the finish.
+        unsafe { self.engine.table().release(self.handle) };
+    }
+}
+
+/// A waker whose whole effect is in being dropped. The mutex only makes it `Sync`.
+struct Adopted<F: FnOnce(Handle)>(#[expect(dead_code)] std::sync::Mutex<Orphan<F>>);
+
+impl<F: FnOnce(Handle) + Send + 'static> Wake for Adopted<F> {
+    fn wake(self: Arc<Self>) {}
+}

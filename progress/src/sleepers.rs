@@ -1,0 +1,93 @@
+//! How the threads of one rank sleep without missing each other's work.
+//!
+//! One sleeper, the watchman, sleeps on the descriptors; the others sleep on a futex. A sleeper
+//! announces itself and then looks once more; whoever changes something looks for an announcement
+//! afterwards. Both steps are sequentially consistent, so one of the two sees the other.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::time::Duration;
+
+use rustix::thread::futex;
+use swath_transport::shm::Host;
+
+use crate::sync::{AtomicU32, fence};
+
+/// The low bit says that somebody is announced; the rest counts the times they were woken.
+#[derive(Debug, Default)]
+pub(crate) struct Epoch(AtomicU32);
+
+impl Epoch {
+    /// Returns the value that stands until the next wake-up.
+    pub(crate) fn announce(&self) -> u32 {
+        let announced = self.0.fetch_or(1, SeqCst) | 1;
+        fence(SeqCst);
+        announced
+    }
+
+    /// After a sequentially consistent write or fence.
+    #[inline(always)]
+    pub(crate) fn has_sleepers(&self) -> bool {
+        self.0.load(SeqCst) & 1 != 0
+    }
+
+    /// True for the one caller that must wake the sleepers.
+    pub(crate) fn advance(&self) -> bool {
+        self.0
+            .fetch_update(SeqCst, SeqCst, |now| (now & 1 != 0).then(|| now.wrapping_add(1)))
+            .is_ok()
+    }
+
+    pub(crate) fn stands_at(&self, announced: u32) -> bool {
+        self.0.load(SeqCst) == announced
+    }
+}
+
+pub(crate) struct Sleepers {
+    pub(crate) epoch: Epoch,
+    has_watchman: AtomicBool,
+    host: Option<Arc<Host>>,
+}
+
+impl Sleepers {
+    pub(crate) fn new(host: Option<Arc<Host>>) -> Self {
+        Self { epoch: Epoch::default(), has_watchman: AtomicBool::new(false), host }
+    }
+
+    #[inline(always)]
+    pub(crate) fn wake(&self) {
+        if self.epoch.has_sleepers() {
+            self.wake_all();
+        }
+    }
+
+    #[cold]
+    fn wake_all(&self) {
+        if self.epoch.advance() && !crate::sync::is_alone() {
+            let _ = futex::wake(&self.epoch.0, futex::Flags::PRIVATE, i32::MAX as u32);
+            if let Some(host) = self.host.as_ref().filter(|_| self.has_watchman.load(SeqCst)) {
+                host.ring_own_bell();
+            }
+        }
+    }
+
+    pub(crate) fn try_watch(&self) -> bool {
+        !self.has_watchman.swap(true, SeqCst)
+    }
+
+    /// Wakes the others, so that one of them takes over.
+    pub(crate) fn stop_watching(&self) {
+        self.host.iter().for_each(|host| host.clear_alarm());
+        self.has_watchman.store(false, Release);
+        fence(SeqCst);
+        self.wake();
+    }
+
+    /// For a sleeper that is not the watchman.
+    pub(crate) fn sleep(&self, announced: u32, limit: Duration) {
+        let limit = limit.try_into().expect("the limit is short");
+        let _ = futex::wait(&self.epoch.0, futex::Flags::PRIVATE, announced, Some(&limit));
+        fence(Acquire);
+    }
+}

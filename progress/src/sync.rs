@@ -1,0 +1,76 @@
+//! The atomics of the lock-free code, which skip the locked instruction while only one thread
+//! can reach the engine. The values in memory are the same either way, so a second thread may
+//! appear at any point between two operations.
+
+use std::ops::Deref;
+use std::sync::atomic::Ordering::{self, Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU8};
+
+pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+static NO: AtomicU8 = AtomicU8::new(0);
+static YES: AtomicU8 = AtomicU8::new(1);
+static IS_ALONE: AtomicPtr<AtomicU8> = AtomicPtr::new((&raw const NO).cast_mut());
+
+/// Whether no other thread can be inside the engine.
+#[inline(always)]
+pub fn is_alone() -> bool {
+    // SAFETY: the pointer always leads to a static byte, ours or the C library's.
+    unsafe { (*IS_ALONE.load(Relaxed)).load(Relaxed) != 0 }
+}
+
+/// Takes the cheap path for as long as the C library says that the process has one thread.
+/// This also withdraws [`promise_one_thread`], so it precedes the start of any helper thread.
+pub fn detect_threads() {
+    // SAFETY: the name ends in a nul. The symbol is a byte, which glibc clears before it starts
+    // the process's second thread.
+    let flag = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"__libc_single_threaded".as_ptr()) };
+    IS_ALONE.store(if flag.is_null() { (&raw const NO).cast_mut() } else { flag.cast() }, Relaxed);
+}
+
+/// Takes the cheap path although the process may have other threads.
+///
+/// # Safety
+/// Until [`detect_threads`], calls into this crate never overlap, and are ordered between threads.
+pub unsafe fn promise_one_thread() {
+    IS_ALONE.store((&raw const YES).cast_mut(), Relaxed);
+}
+
+macro_rules! word {
+    ($name:ident, $atomic:ident, $value:ty) => {
+        /// An atomic whose updates are plain loads and stores while [`is_alone`].
+        #[derive(Debug, Default)]
+        #[repr(transparent)]
+        pub(crate) struct $name($atomic);
+
+        impl $name {
+            /// Replaces the value by `change` of it, unless that is `None`, and returns the old
+            /// one. `change` may run more than once.
+            #[inline(always)]
+            pub(crate) fn update(
+                &self,
+                order: Ordering,
+                mut change: impl FnMut($value) -> Option<$value>,
+            ) -> Result<$value, $value> {
+                if !is_alone() {
+                    return self.0.fetch_update(order, Ordering::Acquire, change);
+                }
+                let old = self.0.load(Relaxed);
+                self.0.store(change(old).ok_or(old)?, Relaxed);
+                Ok(old)
+            }
+        }
+
+        impl Deref for $name {
+            type Target = $atomic;
+
+            #[inline(always)]
+            fn deref(&self) -> &$atomic {
+                &self.0
+            }
+        }
+    };
+}
+
+word!(Word32, AtomicU32, u32);
+word!(Word64, AtomicU64, u64);

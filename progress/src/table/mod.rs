@@ -1,0 +1,275 @@
+//! The request table: a slab whose slots never move.
+//!
+//! A request has one *holder*, who alone passes its handle to this crate. While the request is
+//! active its slot belongs to the owner of its lane, and otherwise to the holder; the phase in its
+//! [`Entry`] hands it over. Every `unsafe` block here rests on that rule.
+
+pub(crate) mod entry;
+pub(crate) mod free_list;
+mod ready_list;
+pub(crate) mod ready_stack;
+mod slot;
+mod zeroed;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::task::Waker;
+
+use crossbeam_utils::CachePadded;
+use swath_transport::Error;
+
+use self::entry::Entry;
+pub use self::entry::Phase;
+use self::free_list::FreeList;
+use self::ready_list::Lists;
+pub use self::ready_list::{READY_LIST_LIMIT, ReadyList};
+pub use self::slot::Attachment;
+pub(crate) use self::slot::Stage;
+use self::slot::{Annex, Slot};
+use self::zeroed::Zeroed;
+use crate::{Handle, Kind, LANES, Operation, Outcome};
+
+/// The most requests that can be live at once.
+pub const REQUEST_LIMIT: usize = 4_200_000;
+/// Slots that a lane takes at a time, so that neighbours in memory serve the same lane.
+const BLOCK: u32 = 64;
+
+pub struct Table {
+    entries: Zeroed<Entry>,
+    slots: Zeroed<Slot>,
+    annexes: Zeroed<Annex>,
+    lists: Lists,
+    pools: [CachePadded<FreeList>; LANES],
+    /// Slots from here on have never been used.
+    untouched: AtomicU32,
+    serials: AtomicU64,
+}
+
+// SAFETY: see the module's rule; all that a slot holds may move between threads.
+unsafe impl Sync for Table {}
+
+impl Table {
+    /// A table that lives as long as the process.
+    pub fn new(limit: usize) -> Result<&'static Self, Error> {
+        assert!(limit <= REQUEST_LIMIT);
+        // SAFETY: each of the three is documented as valid when zeroed.
+        let (entries, slots, annexes) =
+            unsafe { (Zeroed::new(limit)?, Zeroed::new(limit)?, Zeroed::new(limit)?) };
+        Ok(Box::leak(Box::new(Self {
+            entries,
+            slots,
+            annexes,
+            lists: Lists::new()?,
+            pools: Default::default(),
+            untouched: AtomicU32::new(0),
+            serials: AtomicU64::new(0),
+        })))
+    }
+
+    #[inline(always)]
+    pub(crate) fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// The entries that have ever been used.
+    pub(crate) fn used_entries(&self) -> impl Iterator<Item = (u32, &Entry)> {
+        (0..self.untouched.load(Relaxed)).zip(self.entries())
+    }
+
+    #[inline(always)]
+    pub(crate) fn slot(&self, index: u32) -> &Slot {
+        &self.slots[index as usize]
+    }
+
+    /// The arguments of a live request.
+    #[inline(always)]
+    pub(crate) fn operation_at(&self, index: u32) -> &Operation {
+        // SAFETY: set at allocation, and changed only by the holder of a request at rest.
+        unsafe { (*self.slot(index).operation.get()).assume_init_ref() }
+    }
+
+    /// Safe to ask of any handle, from any thread.
+    #[inline(always)]
+    pub fn phase(&self, handle: Handle) -> Phase {
+        self.entries
+            .get(handle.index() as usize)
+            .map_or(Phase::Invalid, |entry| entry.phase(handle))
+    }
+
+    /// # Safety
+    /// The caller holds `handle`, and uses the result only until it releases the request.
+    #[inline(always)]
+    pub unsafe fn operation(&self, handle: Handle) -> &Operation {
+        self.operation_at(handle.index())
+    }
+
+    /// Of a live request.
+    #[inline(always)]
+    pub fn kind(&self, handle: Handle) -> Kind {
+        self.slot(handle.index()).kind.get()
+    }
+
+    /// Of a live request.
+    #[inline(always)]
+    pub fn is_persistent(&self, handle: Handle) -> bool {
+        self.slot(handle.index()).is_persistent.get()
+    }
+
+    /// Of a finished request.
+    #[inline(always)]
+    pub fn outcome(&self, handle: Handle) -> Outcome {
+        self.slot(handle.index()).outcome()
+    }
+
+    /// `None` when the table is full.
+    #[inline(always)]
+    pub(crate) fn allocate(
+        &self,
+        kind: Kind,
+        operation: Operation,
+        phase: Phase,
+    ) -> Option<Handle> {
+        let pool = operation.channel.context.lane();
+        let index =
+            self.pools[pool].pop(&self.entries).or_else(|| self.allocate_elsewhere(pool))?;
+        let (slot, entry) = (self.slot(index), &self.entries[index as usize]);
+        // SAFETY: the slot has just been taken off a free list.
+        unsafe { (*slot.operation.get()).write(operation) };
+        slot.kind.set(kind);
+        slot.is_persistent.set(false);
+        slot.pool.set(pool as u8);
+        let handle = entry.handle(index);
+        entry.set(handle, phase);
+        Some(handle)
+    }
+
+    #[cold]
+    fn allocate_elsewhere(&self, pool: usize) -> Option<u32> {
+        let limit = self.entries.len() as u32;
+        let block_end = |start: u32| (start < limit).then(|| limit.min(start + BLOCK));
+        let Ok(start) = self.untouched.fetch_update(Relaxed, Relaxed, block_end) else {
+            return self.pools.iter().find_map(|other| other.pop(&self.entries));
+        };
+        (start + 1..block_end(start)?)
+            .rev()
+            .for_each(|at| self.pools[pool].push(&self.entries, at));
+        Some(start)
+    }
+
+    pub(crate) fn make_persistent(&self, handle: Handle) {
+        self.slot(handle.index()).is_persistent.set(true);
+        self.annexes[handle.index() as usize].serial.set(self.serials.fetch_add(1, Relaxed));
+    }
+
+    /// A number that only this persistent request ever has.
+    pub(crate) fn persistent_serial(&self, index: u32) -> Option<u64> {
+        self.slot(index).is_persistent.get().then(|| self.annexes[index as usize].serial.get())
+    }
+
+    /// Gives an idle claim the buffer to receive into.
+    pub(crate) fn set_region(&self, handle: Handle, region: crate::Region) {
+        assert!(self.phase(handle) == Phase::Idle && self.kind(handle) == Kind::Claim);
+        // SAFETY: the request is live and at rest, so its slot is the holder's.
+        unsafe { (*self.slot(handle.index()).operation.get()).assume_init_mut().region = region };
+    }
+
+    /// Straight after allocating an external request.
+    pub(crate) fn attach(&self, handle: Handle, attachment: Attachment) {
+        // SAFETY: nobody else knows the handle yet.
+        unsafe { (*self.annexes[handle.index() as usize].attachment.get()).write(attachment) };
+    }
+
+    /// What a live external request was created with.
+    pub fn attachment(&self, handle: Handle) -> Option<Attachment> {
+        let is_external =
+            self.phase(handle) != Phase::Invalid && self.kind(handle) == Kind::External;
+        let cell = &self.annexes.get(handle.index() as usize)?.attachment;
+        // SAFETY: the cell is full and constant for the life of an external request.
+        is_external.then(|| unsafe { (*cell.get()).assume_init_ref() }.clone())
+    }
+
+    /// Records where the caller keeps the handle, which spares a search for it.
+    #[inline(always)]
+    pub fn note_address(&self, handle: Handle, address: usize) {
+        self.entries[handle.index() as usize].cookie.store(address as u32, Relaxed);
+    }
+
+    /// Ends a finished request: a persistent one becomes idle, and any other is released.
+    /// True if it lives on.
+    ///
+    /// # Safety
+    /// The caller holds `handle`, and has seen it finished.
+    #[inline(always)]
+    pub unsafe fn retire(&self, handle: Handle) -> bool {
+        let is_persistent = self.is_persistent(handle);
+        if is_persistent {
+            self.entries[handle.index() as usize].set(handle, Phase::Idle);
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { self.release(handle) };
+        }
+        is_persistent
+    }
+
+    /// # Safety
+    /// The caller holds `handle`, which is idle or finished and on no ready list, and gives it up.
+    #[inline(always)]
+    pub unsafe fn release(&self, handle: Handle) {
+        let index = handle.index();
+        let slot = self.slot(index);
+        self.entries[index as usize].set(handle.next(), Phase::Invalid);
+        // SAFETY: the slot is the caller's, and these are set while it is live.
+        unsafe {
+            (*slot.operation.get()).assume_init_drop();
+            if slot.kind.get() == Kind::External {
+                (*self.annexes[index as usize].attachment.get()).assume_init_drop();
+            }
+        }
+        self.pools[usize::from(slot.pool.get()) % LANES].push(&self.entries, index);
+    }
+
+    /// Has `waker`, in place of any earlier one, woken by a poll after the request finishes.
+    /// False, and nothing will be woken, if it has finished.
+    ///
+    /// # Safety
+    /// The caller holds `handle`, which is active or finished.
+    pub unsafe fn wake_on(&self, handle: Handle, waker: &Waker) -> bool {
+        let entry = &self.entries[handle.index() as usize];
+        let cell = self.annexes[handle.index() as usize].waker.get();
+        let Some(was_full) = entry.reclaim_waker() else {
+            while entry.phase(handle) == Phase::Active {
+                std::thread::yield_now(); // the lane is between two instructions of `finish`
+            }
+            return false;
+        };
+        // SAFETY: the cell is ours until the offer succeeds, and is full if the entry said so.
+        unsafe {
+            let old = was_full.then(|| (*cell).assume_init_read());
+            (*cell).write(old.filter(|old| old.will_wake(waker)).unwrap_or_else(|| waker.clone()));
+            let is_offered = entry.offer_waker();
+            if !is_offered {
+                (*cell).assume_init_drop();
+            }
+            is_offered
+        }
+    }
+
+    /// By the lane's owner, who gives the slot up. Whoever must hear is added to `wakers`.
+    #[inline(always)]
+    pub(crate) fn finish(&self, index: u32, outcome: Outcome, wakers: &mut Vec<Waker>) {
+        let slot = self.slot(index);
+        slot.set_outcome(outcome);
+        slot.stage.set(Stage::Committed);
+        let phase = if outcome.ending.is_failure() { Phase::Failed } else { Phase::Done };
+        let list = self.entries[index as usize].finish(phase, || self.take_waker(index, wakers));
+        if list != 0 {
+            self.lists.push(&self.entries, list, index, wakers);
+        }
+    }
+
+    #[cold]
+    fn take_waker(&self, index: u32, wakers: &mut Vec<Waker>) {
+        // SAFETY: `Entry::finish` calls this only when the cell is full and has become ours.
+        wakers.push(unsafe { (*self.annexes[index as usize].waker.get()).assume_init_read() });
+    }
+}
