@@ -102,11 +102,13 @@ unsafe fn describe(info: &fi_info, reads: bool) -> (Place, Rules) {
         Class::Tcp if endpoint.protocol != FI_PROTO_RXM => STREAM_PACKET_LIMIT,
         _ => PACKET_LIMIT,
     };
+    // rxd forgets the context of an injected send, and is very slow to fail a dead peer's reads.
+    let is_rxd = provider.ends_with(";ofi_rxd");
     let rules = Rules {
         class,
         packet_limit: packet_limit.min(endpoint.max_msg_size),
-        inject_limit: transmit.inject_size,
-        read_limit: if reads { endpoint.max_msg_size.min(1 << 30) } else { 0 },
+        inject_limit: if is_rxd { 0 } else { transmit.inject_size },
+        read_limit: if reads && !is_rxd { endpoint.max_msg_size.min(1 << 30) } else { 0 },
         receive_queue: receive.size,
         memory_mode: domain.mr_mode,
         key_bytes: domain.mr_key_size,
