@@ -21,6 +21,7 @@ use super::process::SignalGuard;
 use super::regions::Regions;
 use super::slots::Slots;
 use super::sockets::socket_address;
+use crate::mapping::Mapping;
 use crate::network::{ADDRESS_LIMIT, Attempt, Events, Exposure, Memory, Network, Rest, Window};
 use crate::registration::raise_locked_limit;
 use crate::{Error, Rank};
@@ -56,7 +57,7 @@ pub(super) struct Endpoint {
     // Dropped in this order: regions close before their domain, and memory goes last.
     regions: Regions,
     port: Port,
-    buffers: Vec<u8>,
+    buffers: Mapping,
     sends: Slots<Rank>,
     receives: Slots<()>,
     reads: Reads,
@@ -86,8 +87,12 @@ impl Endpoint {
         let rules = offer.rules;
         let receives = (RECEIVE_BYTES / stride(&rules)).min(MOST_RECEIVES).min(rules.receive_queue);
         let length = (SENDS + receives) * stride(&rules);
-        let mut buffers = Vec::with_capacity(length);
-        let base = buffers.as_mut_ptr();
+        let buffers = Mapping::private(length)?;
+        let base = buffers.base().as_ptr();
+        // SAFETY: advice changes no contents. Small packets then touch one small page a buffer.
+        let _ = unsafe {
+            rustix::mm::madvise(base.cast(), length, rustix::mm::Advice::LinuxNoHugepage)
+        };
         let pins = rules.demands(FI_MR_ALLOCATED | FI_MR_LOCAL);
         let locked_limit = pins.then(raise_locked_limit).flatten();
 
@@ -119,7 +124,7 @@ impl Endpoint {
     /// Send buffers come first, then receive buffers.
     #[inline]
     fn buffer(&self, index: usize) -> *mut u8 {
-        self.buffers.as_ptr().cast_mut().wrapping_add(index * stride(&self.rules))
+        self.buffers.base().as_ptr().wrapping_add(index * stride(&self.rules))
     }
 
     #[inline]
