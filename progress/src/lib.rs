@@ -15,6 +15,8 @@ mod lane;
 mod layout;
 pub mod matching;
 mod members;
+#[cfg(all(test, loom))]
+mod models;
 mod operation;
 mod protocol;
 mod region;

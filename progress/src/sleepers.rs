@@ -5,14 +5,12 @@
 //! afterwards. Both steps are sequentially consistent, so one of the two sees the other.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::time::Duration;
 
-use rustix::thread::futex;
 use swath_transport::shm::Host;
 
-use crate::sync::{AtomicU32, fence};
+use crate::sync::{AtomicBool, AtomicU32, fence, futex};
 
 /// The low bit says that somebody is announced; the rest counts the times they were woken.
 #[derive(Debug, Default)]
@@ -79,7 +77,7 @@ impl Sleepers {
     /// Wakes the others, so that one of them takes over.
     pub(crate) fn stop_watching(&self) {
         self.host.iter().for_each(|host| host.clear_alarm());
-        self.has_watchman.store(false, Release);
+        self.has_watchman.swap(false, Release); // loom cannot order a store with a racing swap
         fence(SeqCst);
         self.wake();
     }

@@ -6,7 +6,16 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering::{self, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU8};
 
-pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+#[cfg(all(test, loom))]
+pub(crate) use {
+    crate::models::futex,
+    loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence},
+};
+#[cfg(not(all(test, loom)))]
+pub(crate) use {
+    rustix::thread::futex,
+    std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence},
+};
 
 static NO: AtomicU8 = AtomicU8::new(0);
 static YES: AtomicU8 = AtomicU8::new(1);
@@ -53,7 +62,12 @@ macro_rules! word {
                 mut change: impl FnMut($value) -> Option<$value>,
             ) -> Result<$value, $value> {
                 if !is_alone() {
-                    return self.0.fetch_update(order, Ordering::Acquire, change);
+                    let old = self.0.fetch_update(order, Ordering::Acquire, change);
+                    // Loom gives sequential consistency to fences only.
+                    if cfg!(loom) && order == Ordering::SeqCst && old.is_ok() {
+                        fence(order);
+                    }
+                    return old;
                 }
                 let old = self.0.load(Relaxed);
                 self.0.store(change(old).ok_or(old)?, Relaxed);

@@ -71,3 +71,6 @@ impl Alarm {
         self.0.load(Relaxed) & event != 0 && self.0.fetch_and(UNASSISTED, Relaxed) & event != 0
     }
 }
+
+#[cfg(all(test, loom))]
+mod models;

@@ -202,3 +202,6 @@ impl Consumer {
         Some(result)
     }
 }
+
+#[cfg(all(test, loom))]
+mod models;
