@@ -31,13 +31,10 @@ impl Protocol {
     }
 
     fn fail_dependents(&mut self) {
-        let offered: Vec<u32> =
-            self.outbound.iter().map(|(_, outbound)| outbound.request).collect();
-        for index in offered {
-            if let Some(lost) = self.broken_by(&self.table.operation_at(index).channel) {
-                self.withdraw(index, Ending::Lost(lost));
-            }
-        }
+        // Withdrawing one may finish another, whose holder then frees it: read them all first.
+        let doom = |index| Some((index, self.broken_by(&self.table.operation_at(index).channel)?));
+        let doomed: Vec<_> = self.outbound.iter().filter_map(|(_, it)| doom(it.request)).collect();
+        doomed.into_iter().for_each(|(index, lost)| self.withdraw(index, Ending::Lost(lost)));
         for index in self.posted.all(self.table) {
             let operation = self.table.operation_at(index);
             if let Some(lost) = self.watch(&operation.channel, operation.peer) {
