@@ -1,8 +1,8 @@
 //! The engine's own threads, each started on first need: the timer that sends held packets, and
 //! the progress thread.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
 use std::sync::{Mutex, OnceLock};
 use std::thread::{self, JoinHandle, Thread};
 use std::time::Duration;
@@ -75,6 +75,7 @@ impl Helpers {
         while !self.is_closing.load(Acquire) {
             thread::sleep(HOLD_LIMIT);
             self.is_timer_armed.store(false, SeqCst);
+            fence(SeqCst); // on Arm, the gate's acquiring load could otherwise pass that store
             // A lane that is owned, or still holds a packet, arms the timer again as it is let go.
             for mut turn in engine.lanes().filter_map(|lane| lane.try_enter()) {
                 if turn.is_holding() {
