@@ -1,6 +1,8 @@
 //! A lane: one matcher with its rings and its endpoint, used by one thread at a time.
 
 pub(crate) mod gate;
+#[cfg(test)]
+mod tests;
 
 use std::cell::UnsafeCell;
 use std::ops::{ControlFlow, Deref, DerefMut};
@@ -120,7 +122,13 @@ impl Turn<'_> {
     /// Prepares the lane for a thread to sleep.
     pub(crate) fn rest(&mut self) -> Rest {
         let State { inlets, protocol } = self.state();
-        if inlets.as_ref().is_some_and(Inlets::has_news) { Rest::None } else { protocol.rest() }
+        // The sleeper's last look passed this lane by if another thread had it, and room that was
+        // freed before the alarm was set rings no bell.
+        if protocol.wants_room() && !crate::sync::is_alone() {
+            protocol.do_chores();
+        }
+        let has_news = protocol.is_stirred || inlets.as_ref().is_some_and(Inlets::has_news);
+        if has_news { Rest::None } else { protocol.rest() }
     }
 
     /// What is rare at the end of a turn. Returns once the lane has been let go.

@@ -1,0 +1,142 @@
+//! What other threads can do while a lane's owner stands still.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use swath_transport::network::{Network, Rest};
+use swath_transport::shm::{Bell, Host};
+use swath_transport::{Error, Rank};
+
+use crate::{
+    Channel, Context, Departure, Engine, Handle, Kind, Members, Phase, ReadyList, Region, Setup,
+    Surroundings, Table,
+};
+
+const THREADS: usize = 4;
+const MESSAGES: usize = 100;
+
+struct NoNetwork;
+
+impl Surroundings for NoNetwork {
+    fn open_network(&self, _: usize) -> Result<Option<Box<dyn Network>>, Error> {
+        Ok(None)
+    }
+
+    fn address(&self, _: usize, _: Rank) -> Result<Option<Vec<u8>>, Error> {
+        Ok(None)
+    }
+
+    fn watch(&self, _: Rank) {}
+
+    fn departures(&self) -> Vec<Departure> {
+        Vec::new()
+    }
+
+    fn now(&self) -> u64 {
+        0
+    }
+
+    fn warn(&self, warning: &str) {
+        panic!("{warning}");
+    }
+}
+
+/// Two ranks in this process, joined by shared memory.
+fn engines() -> [&'static Engine; 2] {
+    let (first, second) = (Bell::new().unwrap(), Bell::new().unwrap());
+    let first = Host::found(first, 1, vec![0, 1], &[second.name()]).unwrap();
+    let second = Host::join(second, 1, vec![0, 1], 1, || Err(Error::new("no memory came")));
+    [(0, first), (1, second.unwrap())].map(|(rank, host)| {
+        Engine::new(Setup {
+            rank,
+            ranks: 2,
+            key: 1,
+            table: Table::new(1 << 16).unwrap(),
+            host: Some(host),
+            surroundings: Box::new(NoNetwork),
+            is_crowded: false,
+            has_timer: false,
+        })
+    })
+}
+
+fn channel(engine: &'static Engine, lane: usize) -> Channel {
+    let (context, members) = (Context::new(0, 0, lane), Members::consecutive(0, 2));
+    engine.channel(context, members, engine.rank(), Arc::new(())).unwrap()
+}
+
+/// Starts a request on a word that is never freed.
+fn start(channel: &Channel, kind: Kind, peer: i32, tag: i32, value: usize) -> (Handle, &AtomicU64) {
+    let word: &AtomicU64 = Box::leak(Box::new(AtomicU64::new(value as u64)));
+    // SAFETY: the word lives for ever, and is read only once the request has finished.
+    let region = unsafe { Region::contiguous(word.as_ptr().cast(), 8) };
+    (channel.start(kind, region, peer, tag).unwrap(), word)
+}
+
+/// Sends messages from a rank to itself, and returns a list that awaits all the requests.
+fn send_to_self(channel: &Channel, tag: i32) -> (ReadyList, Vec<&AtomicU64>) {
+    let list = ReadyList::new(channel.engine.table()).unwrap();
+    let mut received = Vec::new();
+    for number in 0..MESSAGES {
+        let (receive, word) = start(channel, Kind::Receive, 0, tag, usize::MAX);
+        for handle in [receive, start(channel, Kind::Send, 0, tag, number).0] {
+            // SAFETY: the request was made just above.
+            unsafe { list.add(handle, 0) };
+        }
+        received.push(word);
+    }
+    (list, received)
+}
+
+/// Harvests and frees the requests of `send_to_self`, and checks the messages' order.
+fn harvest(engine: &Engine, (list, received): (ReadyList, Vec<&AtomicU64>)) {
+    for _ in 0..2 * MESSAGES {
+        // SAFETY: this thread owns the list, which hands over finished requests.
+        engine
+            .wait_until(|| unsafe { list.take().map(|it| engine.table().release(it.0)) }.is_some());
+    }
+    assert!(received.iter().map(|word| word.load(Relaxed)).eq(0..MESSAGES as u64));
+}
+
+#[test]
+fn threads_allocate_submit_and_harvest_while_a_lanes_owner_is_frozen() {
+    let [engine, _] = engines();
+    let [frozen, open] = [0, 1].map(|lane| &*Box::leak(Box::new(channel(engine, lane))));
+    let finished: Vec<_> = (0..THREADS as i32).map(|tag| send_to_self(frozen, tag)).collect();
+    while engine.poll() {}
+
+    let owner = frozen.lane.enter();
+    let (report, reports) = mpsc::channel();
+    for (tag, finished) in (0..).zip(finished) {
+        let report = report.clone();
+        thread::spawn(move || {
+            harvest(engine, finished);
+            let submitted = send_to_self(frozen, tag);
+            harvest(engine, send_to_self(open, tag));
+            report.send(submitted).unwrap();
+        });
+    }
+    let next = |_| reports.recv_timeout(Duration::from_secs(30)).expect("no thread is blocked");
+    let submitted: Vec<_> = (0..THREADS).map(next).collect();
+    let waiting = submitted.iter().flat_map(|(list, _)| list.members());
+    let active = waiting.filter(|&(handle, _)| engine.table().phase(handle) == Phase::Active);
+    assert_eq!(active.count(), THREADS * 2 * MESSAGES, "only the owner may start them");
+
+    drop(owner);
+    while engine.poll() {}
+    assert!(engine.table().used_entries().all(|(at, it)| it.phase(it.handle(at)) != Phase::Active));
+    submitted.into_iter().for_each(|submitted| harvest(engine, submitted));
+}
+
+#[test]
+fn a_lane_does_not_rest_while_its_sends_have_room() {
+    let [sender, receiver] = engines().map(|engine| channel(engine, 0));
+    while !sender.lane.enter().wants_room() {
+        start(&sender, Kind::Send, 1, 0, 0);
+    }
+    assert_eq!(sender.lane.enter().rest(), Rest::Sleep);
+    receiver.engine.poll();
+    assert_eq!(sender.lane.enter().rest(), Rest::None);
+}
