@@ -133,3 +133,15 @@ impl From<io::Error> for Error {
         Self::new(class, error.to_string())
     }
 }
+
+impl From<swath_launch::Error> for Error {
+    fn from(error: swath_launch::Error) -> Self {
+        Self::new(ErrorClass::Other, error.to_string())
+    }
+}
+
+impl From<swath_transport::Error> for Error {
+    fn from(error: swath_transport::Error) -> Self {
+        Self::new(ErrorClass::Other, error.to_string())
+    }
+}

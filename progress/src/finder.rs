@@ -178,35 +178,44 @@ pub(crate) struct Finder {
 // SAFETY: only the thread that has passed the gate touches the search.
 unsafe impl Sync for Finder {}
 
+/// The positions that a search found. The finder is busy until they have been visited.
+#[must_use]
+pub struct Found<'engine> {
+    finder: &'engine Finder,
+    count: usize,
+}
+
+impl Found<'_> {
+    /// In ascending order.
+    #[inline(always)]
+    pub fn for_each(self, visit: impl FnMut(usize)) {
+        // SAFETY: this value exists only behind the finder's gate.
+        unsafe { &mut *self.finder.search.get() }.found.drain(self.count, visit);
+        self.finder.gate.try_leave();
+    }
+}
+
 impl Engine {
-    /// Appends, in ascending order, the positions in `words` whose requests have finished.
-    /// False if the caller must examine the array itself: another thread is in the way, or more
-    /// requests have finished than the array holds.
+    /// The positions in `words` whose requests have finished. `None` if the caller must examine
+    /// the array itself: another thread is in the way, or more requests have finished than the
+    /// array holds.
     ///
     /// `is_unchanged` starts false, and is kept between calls while the array stays the same.
-    #[inline]
-    pub fn find_finished(
-        &self,
-        words: Words<'_>,
-        is_unchanged: &mut bool,
-        found: impl FnMut(usize),
-    ) -> bool {
+    #[inline(always)]
+    pub fn find_finished(&self, words: Words<'_>, is_unchanged: &mut bool) -> Option<Found<'_>> {
         match words {
-            Words::Narrow(array) => self.find_in(array, is_unchanged, found),
-            Words::Wide(array) => self.find_in(array, is_unchanged, found),
+            Words::Narrow(array) => self.find_in(array, is_unchanged),
+            Words::Wide(array) => self.find_in(array, is_unchanged),
         }
     }
 
     #[inline(always)]
-    fn find_in<W: Word>(
-        &self,
-        array: &[W],
-        is_unchanged: &mut bool,
-        mut found: impl FnMut(usize),
-    ) -> bool {
-        if !self.finder.gate.try_enter() {
-            return false;
-        }
+    fn find_in<W: Word>(&self, array: &[W], is_unchanged: &mut bool) -> Option<Found<'_>> {
+        let found = self
+            .finder
+            .gate
+            .try_enter()
+            .then_some(Found { finder: &self.finder, count: array.len() })?;
         // SAFETY: we have passed the gate.
         let (search, table) = (unsafe { &mut *self.finder.search.get() }, self.table());
         search.found.make_room(array.len());
@@ -217,21 +226,19 @@ impl Engine {
                     .visit(table, array.len(), |handle| search.look_for(table, array, handle))
             })
         });
+        if !is_whole {
+            found.for_each(drop);
+            return None;
+        }
         // Between calls, another thread may have replaced the copy with its own array's.
         let is_current = *is_unchanged && crate::sync::is_alone();
-        if is_whole && !search.missing.is_empty() && !is_current {
+        if !search.missing.is_empty() && !is_current {
             search.compare(table, array);
             *is_unchanged = true;
             for missing in 0..search.missing.len() {
                 search.try_where_seen(array, search.missing[missing]);
             }
         }
-        search.found.drain(array.len(), |position| {
-            if is_whole {
-                found(position);
-            }
-        });
-        self.finder.gate.try_leave();
-        is_whole
+        Some(found)
     }
 }

@@ -31,7 +31,7 @@ mod waiter;
 pub use channel::{Channel, Context};
 pub use closing::Unsent;
 pub use engine::{Engine, Setup};
-pub use finder::Words;
+pub use finder::{Found, Words};
 pub use handle::Handle;
 pub use helpers::spawn_helper;
 pub use layout::{Layout, Shape};

@@ -167,7 +167,7 @@ impl<F: FnOnce(Handle)> Drop for Orphan<F> {
 }
 
 /// A waker whose whole effect is in being dropped. The mutex only makes it `Sync`.
-struct Adopted<F: FnOnce(Handle)>(#[expect(dead_code)] std::sync::Mutex<Orphan<F>>);
+struct Adopted<F: FnOnce(Handle)>(std::sync::Mutex<Orphan<F>>);
 
 impl<F: FnOnce(Handle) + Send + 'static> Wake for Adopted<F> {
     fn wake(self: Arc<Self>) {}

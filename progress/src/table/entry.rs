@@ -10,6 +10,7 @@ pub(crate) const NONE: u32 = u32::MAX;
 
 const PHASE_SHIFT: u32 = 32;
 const PHASE: u64 = 7 << PHASE_SHIFT;
+const FINISHED: u64 = 4 << PHASE_SHIFT;
 /// The request's waker cell is full, and belongs to whoever clears this bit.
 const WAKER: u64 = 1 << 35;
 /// The finishing lane is emptying the waker cell.
@@ -25,8 +26,8 @@ pub enum Phase {
     /// A persistent request that is not started, or a claimed message.
     Idle,
     Active,
-    Done,
-    Failed,
+    Done = 4,
+    Failed = 5,
 }
 
 impl Phase {
@@ -45,8 +46,8 @@ impl Phase {
         match (state & PHASE) >> PHASE_SHIFT {
             1 => Self::Idle,
             2 => Self::Active,
-            3 => Self::Done,
-            4 => Self::Failed,
+            4 => Self::Done,
+            5 => Self::Failed,
             _ => Self::Invalid,
         }
     }
@@ -71,6 +72,13 @@ impl Entry {
         if state as u32 == handle.to_bits() { Phase::of(state) } else { Phase::Invalid }
     }
 
+    /// [`Entry::phase`] in one comparison: the two finished phases share a bit.
+    #[inline(always)]
+    pub(crate) fn is_finished(&self, handle: Handle) -> bool {
+        self.state.load(Acquire) & (FINISHED | u64::from(u32::MAX))
+            == FINISHED | u64::from(handle.to_bits())
+    }
+
     /// The current or next handle of the entry at `index`.
     #[inline(always)]
     pub(crate) fn handle(&self, index: u32) -> Handle {
@@ -81,7 +89,7 @@ impl Entry {
     #[inline(always)]
     pub(crate) fn unharvested(&self) -> Option<Handle> {
         let state = self.state.load(Acquire);
-        (Phase::of(state).is_finished() && state & LIST == 0).then(|| Handle::live(state as u32))
+        (state & (FINISHED | LIST) == FINISHED).then(|| Handle::live(state as u32))
     }
 
     /// The ready list that holds or awaits the request; zero for none.

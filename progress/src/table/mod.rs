@@ -96,6 +96,20 @@ impl Table {
             .map_or(Phase::Invalid, |entry| entry.phase(handle))
     }
 
+    #[inline(always)]
+    pub fn is_finished(&self, handle: Handle) -> bool {
+        self.entries.get(handle.index() as usize).is_some_and(|entry| entry.is_finished(handle))
+    }
+
+    /// Sets a mark on an idle request and returns the old one, to find duplicates in a list.
+    ///
+    /// # Safety
+    /// The caller holds `handle`, which is idle, and clears the mark before starting it.
+    pub unsafe fn mark(&self, handle: Handle, is_marked: bool) -> bool {
+        let stage = if is_marked { Stage::Posted } else { Stage::Committed };
+        self.slot(handle.index()).stage.replace(stage) != Stage::Committed
+    }
+
     /// # Safety
     /// The caller holds `handle`, and uses the result only until it releases the request.
     #[inline(always)]

@@ -42,10 +42,8 @@ pub(super) struct Lists {
 impl Lists {
     pub(super) fn new() -> Result<Self, Error> {
         // SAFETY: `Shared` is valid as zeros.
-        Ok(Self {
-            shared: unsafe { Zeroed::new(READY_LIST_LIMIT + 1)? },
-            numbers: Mutex::default(),
-        })
+        let shared = unsafe { Zeroed::new(READY_LIST_LIMIT + 1)? };
+        Ok(Self { shared, numbers: Mutex::default() })
     }
 
     #[inline]

@@ -1,0 +1,328 @@
+//! Completing all, some, any or one of a list. An empty list is never looked at.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use swath_progress::{Engine, Handle, Kind, Phase, Waiter};
+
+use super::single::block_on;
+use super::stall::Watchdog;
+use super::{Listed, Requests, Verdict};
+use crate::{Error, ErrorClass, Status};
+
+/// A list this short is examined entry by entry (row harvest/64).
+const SHORT: usize = 16;
+
+/// Where the last search for any request ended. The next starts after it, so that none starves.
+static LAST_ANY: AtomicUsize = AtomicUsize::new(usize::MAX);
+/// Where an active request was last found, past what may be a long run of null entries.
+static LAST_ACTIVE: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Wait,
+    Test,
+    /// Tests, and leaves finished requests as they are.
+    Inspect,
+}
+
+/// What a routine for any one request found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Any {
+    /// Its status is output 0.
+    Finished(usize),
+    NoneYet,
+    /// Output 0 is the empty status.
+    NoneActive,
+}
+
+#[derive(Clone, Copy)]
+enum Entry {
+    Inactive,
+    Active(Handle),
+    Finished(Handle),
+    Invalid,
+}
+
+#[inline(always)]
+fn examine(engine: &Engine, list: &impl Requests, index: usize) -> Entry {
+    let handle = match list.get(index) {
+        Listed::Handle(handle) => handle,
+        Listed::Null => return Entry::Inactive,
+        Listed::Foreign => return Entry::Invalid,
+    };
+    match engine.table().phase(handle) {
+        Phase::Done | Phase::Failed => Entry::Finished(handle),
+        Phase::Active => Entry::Active(handle),
+        Phase::Idle if engine.table().kind(handle) != Kind::Claim => Entry::Inactive,
+        Phase::Idle | Phase::Invalid => Entry::Invalid,
+    }
+}
+
+/// The polling and pausing of one call.
+struct Patience<'engine> {
+    engine: &'engine Engine,
+    waiter: Waiter<'engine>,
+    watchdog: Watchdog,
+}
+
+impl<'engine> Patience<'engine> {
+    #[inline(always)]
+    fn polled(engine: &'engine Engine) -> Self {
+        let mut waiter = engine.waiter();
+        waiter.poll();
+        Self { engine, waiter, watchdog: Watchdog::default() }
+    }
+
+    /// Returns when the list is worth another look, or with the index of an invalid handle.
+    #[inline(always)]
+    fn wait(&mut self, list: &impl Requests, needs_all: bool) -> Result<(), usize> {
+        loop {
+            if let Some(waited) = self.waiter.pause() {
+                let mut handles = Vec::new();
+                for index in 0..list.count() {
+                    match examine(self.engine, list, index) {
+                        Entry::Active(handle) | Entry::Finished(handle) => handles.push(handle),
+                        Entry::Inactive => {}
+                        Entry::Invalid => return Err(index),
+                    }
+                }
+                // SAFETY: the list holds its handles, and these are live.
+                unsafe { self.watchdog.requests(self.engine, &handles, needs_all, waited) };
+                return Ok(());
+            }
+            // With one thread, nothing finishes except in this poll.
+            if self.waiter.poll() || !swath_progress::is_alone() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn set_empty(list: &mut impl Requests, output: usize) {
+    list.set_status(output, output, Status::EMPTY);
+    list.set_error(output, None);
+}
+
+/// Waitall, Testall and Request_get_status_all. The flag tells whether statuses were written.
+#[inline(always)]
+pub fn all(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (bool, Verdict) {
+    let (count, mut patience) = (list.count(), Patience::polled(engine));
+    let (mut settled, mut failures_seen) = (0, 0);
+    while settled < count {
+        match examine(engine, list, settled) {
+            Entry::Inactive | Entry::Finished(_) => settled += 1,
+            Entry::Invalid => return (false, Verdict::invalid_handle(settled)),
+            Entry::Active(_) if mode != Mode::Wait => {
+                engine.tend();
+                return (false, Verdict::default());
+            }
+            Entry::Active(_) => {
+                let failures = engine.failures();
+                if std::mem::replace(&mut failures_seen, failures) != failures {
+                    match has_failure(engine, list) {
+                        Ok(true) => break,
+                        Ok(false) => {}
+                        Err(index) => return (false, Verdict::invalid_handle(index)),
+                    }
+                }
+                if let Err(index) = patience.wait(list, true) {
+                    return (false, Verdict::invalid_handle(index));
+                }
+            }
+        }
+    }
+    drop(patience);
+    (true, harvest_all(engine, list, mode == Mode::Inspect))
+}
+
+#[cold]
+fn has_failure(engine: &Engine, list: &impl Requests) -> Result<bool, usize> {
+    (0..list.count()).try_fold(false, |found, index| match examine(engine, list, index) {
+        Entry::Invalid => Err(index),
+        Entry::Finished(handle) => Ok(found || engine.table().phase(handle) == Phase::Failed),
+        _ => Ok(found),
+    })
+}
+
+#[inline(always)]
+fn harvest_all(engine: &Engine, list: &mut impl Requests, keeps: bool) -> Verdict {
+    let (mut verdict, mut pending) = (Verdict::default(), Vec::new());
+    for index in 0..list.count() {
+        match examine(engine, list, index) {
+            // SAFETY: it has just been seen finished.
+            Entry::Finished(it) => unsafe {
+                verdict.harvest(engine, list, it, (index, index), keeps)
+            },
+            Entry::Active(_) => pending.push(index),
+            // Only a second copy of a handle that has just been freed can be invalid by now.
+            Entry::Inactive | Entry::Invalid => set_empty(list, index),
+        }
+    }
+    verdict.spread(list.count(), |output, error| list.set_error(output, error));
+    if !pending.is_empty() {
+        let error = Error::new(ErrorClass::Pending, "the request has not finished");
+        pending.into_iter().for_each(|index| list.set_error(index, Some(&error)));
+    }
+    verdict
+}
+
+/// Gives `found` the finished requests' indices, in ascending order, and tells whether any request
+/// is active or finished. The error is the index of an invalid handle.
+#[inline(always)]
+fn survey<L: Requests>(
+    engine: &Engine,
+    list: &mut L,
+    is_unchanged: &mut bool,
+    mut found: impl FnMut(&mut L, usize),
+) -> Result<bool, usize> {
+    if list.count() > SHORT
+        && let Some(words) = list.words()
+        && let Some(positions) = engine.find_finished(words, is_unchanged)
+    {
+        let mut is_any = false;
+        positions.for_each(|index| {
+            is_any = true;
+            found(list, index);
+        });
+        return if is_any { Ok(true) } else { has_active(engine, list) };
+    }
+    let mut is_any_live = false;
+    for index in 0..list.count() {
+        match examine(engine, list, index) {
+            Entry::Inactive => continue,
+            Entry::Invalid => return Err(index),
+            Entry::Active(_) => {}
+            Entry::Finished(_) => found(list, index),
+        }
+        is_any_live = true;
+    }
+    Ok(is_any_live)
+}
+
+#[inline(always)]
+fn has_active(engine: &Engine, list: &impl Requests) -> Result<bool, usize> {
+    let hint = LAST_ACTIVE.load(Relaxed).min(list.count());
+    for index in (hint..list.count()).chain(0..hint) {
+        match examine(engine, list, index) {
+            Entry::Inactive => {}
+            Entry::Invalid => return Err(index),
+            Entry::Active(_) | Entry::Finished(_) => {
+                if index != hint && swath_progress::is_alone() {
+                    LAST_ACTIVE.store(index, Relaxed);
+                }
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// Surveys until `found` says that it has a request, or once unless the mode waits.
+#[inline(always)]
+fn look<L: Requests>(
+    engine: &Engine,
+    list: &mut L,
+    mode: Mode,
+    mut found: impl FnMut(&mut L, usize),
+) -> Result<bool, usize> {
+    let (mut patience, mut is_unchanged) = (Patience::polled(engine), false);
+    loop {
+        let mut has_any = false;
+        let is_any_live = survey(engine, list, &mut is_unchanged, |list, index| {
+            has_any = true;
+            found(list, index);
+        })?;
+        if has_any || !is_any_live {
+            return Ok(is_any_live);
+        }
+        if mode != Mode::Wait {
+            engine.tend();
+            return Ok(true);
+        }
+        patience.wait(list, false)?;
+    }
+}
+
+/// Waitsome, Testsome and Request_get_status_some: how many outputs were written, or `None` if
+/// no request is active.
+#[inline(always)]
+pub fn some(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (Option<usize>, Verdict) {
+    let mut found = 0;
+    let looked = look(engine, list, mode, |list, index| {
+        list.keep_index(found, index);
+        found += 1;
+    });
+    match looked {
+        Ok(true) => {}
+        Ok(false) => return (None, Verdict::default()),
+        Err(index) => return (Some(0), Verdict::invalid_handle(index)),
+    }
+    let (mut verdict, mut outputs) = (Verdict::default(), 0);
+    for kept in 0..found {
+        let index = list.kept_index(kept);
+        // A handle that is listed twice is finished only the first time.
+        if let Listed::Handle(handle) = list.get(index)
+            && engine.table().is_finished(handle)
+        {
+            // SAFETY: it has just been seen finished.
+            unsafe {
+                verdict.harvest(engine, list, handle, (outputs, index), mode == Mode::Inspect)
+            };
+            outputs += 1;
+        }
+    }
+    verdict.spread(outputs, |output, error| list.set_error(output, error));
+    (Some(outputs), verdict)
+}
+
+/// Waitany, Testany and Request_get_status_any.
+#[inline(always)]
+pub fn any(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (Any, Verdict) {
+    let (last, mut chosen) = (LAST_ANY.load(Relaxed), None::<usize>);
+    let looked = look(engine, list, mode, |_, index| {
+        if chosen.is_none_or(|earlier| earlier <= last && index > last) {
+            chosen = Some(index);
+        }
+    });
+    let mut verdict = Verdict::default();
+    match (looked, chosen.map(|index| (index, list.get(index)))) {
+        (Err(index), _) => (Any::NoneYet, Verdict::invalid_handle(index)),
+        (Ok(_), Some((index, Listed::Handle(handle)))) => {
+            LAST_ANY.store(index, Relaxed);
+            // SAFETY: the survey saw it finished.
+            unsafe { verdict.harvest(engine, list, handle, (0, index), mode == Mode::Inspect) };
+            (Any::Finished(index), verdict)
+        }
+        (Ok(true), _) => (Any::NoneYet, verdict),
+        (Ok(false), _) => {
+            set_empty(list, 0);
+            (Any::NoneActive, verdict)
+        }
+    }
+}
+
+/// Wait, Test and Request_get_status, on a list of one. The flag tells whether it is complete.
+#[inline(always)]
+pub fn one(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (bool, Verdict) {
+    let mut verdict = Verdict::default();
+    match examine(engine, list, 0) {
+        Entry::Invalid => return (false, Verdict::invalid_handle(0)),
+        Entry::Inactive => set_empty(list, 0),
+        Entry::Active(handle) | Entry::Finished(handle) => {
+            if mode == Mode::Wait && !engine.table().is_finished(handle) {
+                // SAFETY: the list holds the handle, which is live.
+                unsafe { block_on(&engine.table().operation(handle).channel, handle) };
+            } else {
+                engine.poll();
+            }
+            if !engine.table().is_finished(handle) {
+                engine.tend();
+                return (false, verdict);
+            }
+            // SAFETY: it has just been seen finished.
+            unsafe { verdict.harvest(engine, list, handle, (0, 0), mode == Mode::Inspect) };
+        }
+    }
+    (true, verdict)
+}

@@ -1,0 +1,119 @@
+//! Error handlers, and the one message of a fatal error.
+
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use swath_progress::Channel;
+
+use crate::Error;
+use crate::runtime::{Runtime, abort};
+
+/// What a communicator or a file does with an error before the call returns it.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub enum ErrorHandler {
+    /// Nothing.
+    #[default]
+    Return,
+    /// Prints it and ends the whole job.
+    Fatal,
+    /// Calls a closure, which may use Swath.
+    Custom(Arc<dyn Fn(&Error) + Send + Sync>),
+}
+
+impl ErrorHandler {
+    /// A handler that calls `handle`.
+    pub fn custom(handle: impl Fn(&Error) + Send + Sync + 'static) -> Self {
+        Self::Custom(Arc::new(handle))
+    }
+}
+
+impl fmt::Debug for ErrorHandler {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Return => "Return",
+            Self::Fatal => "Fatal",
+            Self::Custom(_) => "Custom",
+        })
+    }
+}
+
+/// The name and handler of a communicator or a file. Its requests keep it alive.
+#[derive(Debug)]
+pub struct Reporter {
+    noun: &'static str,
+    name: Mutex<String>,
+    handler: Mutex<ErrorHandler>,
+    was_set: AtomicBool,
+}
+
+impl Reporter {
+    pub(crate) fn new(noun: &'static str, name: &str, handler: ErrorHandler) -> Arc<Self> {
+        let (name, handler) = (Mutex::new(name.to_owned()), Mutex::new(handler));
+        Arc::new(Self { noun, name, handler, was_set: AtomicBool::new(false) })
+    }
+
+    pub fn of(channel: &Channel) -> Arc<Self> {
+        channel.owner.clone().downcast().expect("core makes every channel")
+    }
+
+    /// For an error that belongs to no communicator: the world's, unless the program has set a
+    /// handler on the communicator of this rank alone.
+    pub fn fallback() -> Option<Arc<Self>> {
+        let runtime = Runtime::started()?;
+        let alone = runtime.alone.reporter();
+        Some(if alone.was_set.load(Relaxed) { alone } else { runtime.world.reporter() }.clone())
+    }
+
+    pub fn name(&self) -> String {
+        self.name.lock().expect("not poisoned").clone()
+    }
+
+    pub fn set_name(&self, name: &str) {
+        name.clone_into(&mut self.name.lock().expect("not poisoned"));
+    }
+
+    pub fn handler(&self) -> ErrorHandler {
+        self.handler.lock().expect("not poisoned").clone()
+    }
+
+    pub fn set_handler(&self, handler: ErrorHandler) {
+        // The old closure drops after the lock is released, because that runs the user's code.
+        let _old = std::mem::replace(&mut *self.handler.lock().expect("not poisoned"), handler);
+        self.was_set.store(true, Relaxed);
+    }
+
+    /// Gives `error` to the handler, and returns it unless that ends the job.
+    #[cold]
+    pub fn report(&self, routine: &str, error: Error) -> Error {
+        self.report_request(routine, None, error)
+    }
+
+    /// The same, for the request at `index` of a list.
+    pub(crate) fn report_request(
+        &self,
+        routine: &str,
+        index: Option<usize>,
+        error: Error,
+    ) -> Error {
+        match self.handler() {
+            ErrorHandler::Return => {}
+            ErrorHandler::Custom(handle) => handle(&error),
+            ErrorHandler::Fatal => {
+                let request = index.map(|index| format!(" request {index},")).unwrap_or_default();
+                abort(1, format_args!("{routine},{request} {self}: {error}"));
+            }
+        }
+        error
+    }
+}
+
+impl fmt::Display for Reporter {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name() {
+            name if name.is_empty() => write!(formatter, "an unnamed {}", self.noun),
+            name => write!(formatter, "{} {name}", self.noun),
+        }
+    }
+}

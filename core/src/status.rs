@@ -1,0 +1,80 @@
+//! What is known of a message.
+
+use swath_progress::{ANY, Outcome, Probed};
+
+use crate::{Datatype, Element};
+
+/// The source, tag and size of a message that was received or probed. A request that received
+/// nothing has an empty status: no source, no tag and a count of zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    #[doc(hidden)]
+    pub raw_source: i32,
+    #[doc(hidden)]
+    pub raw_tag: i32,
+    #[doc(hidden)]
+    pub raw_length: u64,
+    #[doc(hidden)]
+    pub raw_cancelled: bool,
+}
+
+impl Status {
+    #[doc(hidden)]
+    pub const EMPTY: Self =
+        Self { raw_source: ANY, raw_tag: ANY, raw_length: 0, raw_cancelled: false };
+
+    #[inline(always)]
+    pub(crate) fn of(Outcome { source, tag, length, .. }: Outcome) -> Self {
+        Self { raw_source: source, raw_tag: tag, raw_length: length, raw_cancelled: false }
+    }
+
+    pub(crate) fn probed(Probed { envelope, length }: Probed) -> Self {
+        Self {
+            raw_source: envelope.source,
+            raw_tag: envelope.tag,
+            raw_length: length,
+            ..Self::EMPTY
+        }
+    }
+
+    /// The sender's rank.
+    #[inline]
+    pub fn source(&self) -> Option<usize> {
+        self.raw_source.try_into().ok()
+    }
+
+    /// The message's tag.
+    #[inline]
+    pub fn tag(&self) -> Option<u32> {
+        self.raw_tag.try_into().ok()
+    }
+
+    /// Whether a cancel took effect.
+    pub fn is_cancelled(&self) -> bool {
+        self.raw_cancelled
+    }
+
+    /// The bytes that were transferred. This is not the memory that a receive needs, which
+    /// padding and strides make larger: see [`Datatype::buffer_size`].
+    #[inline]
+    pub fn packed_size(&self) -> usize {
+        self.raw_length as usize
+    }
+
+    /// How many `T` the message holds; `None` if that is not a whole number.
+    pub fn count<T: Element>(&self) -> Option<usize> {
+        T::raw_type().count_in(self.packed_size())
+    }
+
+    /// How many copies of `datatype` the message holds; `None` if that is not a whole number.
+    pub fn count_of<T: Element>(&self, datatype: &Datatype<T>) -> Option<usize> {
+        datatype.raw().count_in(self.packed_size())
+    }
+
+    /// How many basic numbers the message holds, read as copies of `datatype`, of which the last
+    /// may be partial; `None` if it ends inside a number.
+    pub fn elements_of<T: Element>(&self, datatype: &Datatype<T>) -> Option<usize> {
+        datatype.raw().elements_in(self.packed_size())
+    }
+}
