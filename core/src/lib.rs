@@ -1,4 +1,30 @@
 //! Message passing for HPC clusters.
+//!
+//! ```
+//! # fn main() -> swath::Result<()> {
+//! let universe = swath::init()?;
+//! let world = universe.world();
+//! let (next, mut token) = ((world.rank() + 1) % world.size(), [0u64]);
+//! world.send_receive((&[42u64], next, 0), (&mut token, swath::Any, 0))?;
+//! assert_eq!(token, [42]);
+//! # Ok(()) }
+//! ```
+//!
+//! Start a program with `swath run -n 4 PROGRAM`, or under a cluster's launcher.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Send and receive, blocking | [`Communicator::send`], [`Communicator::receive`] |
+//! | Overlap them, on owned buffers | [`Communicator::start_send`], [`Request`] |
+//! | Overlap them, on borrowed buffers | [`scope`] |
+//! | Complete a few requests | [`wait_all`], [`wait_some`], [`wait_any`] |
+//! | Complete some of very many | [`RequestSet`] |
+//! | Receive a message of unknown size | [`Communicator::matched_probe`] |
+//! | Send structs, columns and blocks | [`element!`], [`Datatype`] |
+//! | Test on several ranks | [`testing`] |
+
+mod address;
+mod buffer;
 
 #[allow(dead_code, reason = "no communicator runs the plans yet")]
 mod collective;
@@ -7,25 +33,39 @@ mod completion;
 mod datatype;
 mod element;
 mod error;
+mod file;
 #[allow(dead_code, reason = "no communicator has a group yet")]
 mod group;
 mod handler;
+mod point_to_point;
+mod probe;
 #[doc(hidden)]
 pub mod raw;
 mod reduction;
+mod request;
 mod runtime;
 mod start;
 mod status;
 pub mod testing;
 #[allow(dead_code, reason = "no communicator has a grid yet")]
 mod topology;
+mod universe;
 
+pub use address::{Any, Destination, Source, Tag};
+pub use buffer::{AnyBuffer, Buffer, BufferMut, OwnedBuffer, View};
 pub use communicator::Communicator;
 pub use datatype::Datatype;
 pub use element::Element;
 pub use error::{Error, ErrorClass, Result};
+pub use file::File;
 pub use group::{Group, Similarity};
 pub use handler::ErrorHandler;
+pub use probe::Message;
 pub use reduction::{Integer, Located, Number, Reduction};
+pub use request::{
+    Completable, Inserter, Rejected, Request, RequestSet, Scope, ScopedRequest, scope, start_all,
+    test_all, test_any, test_some, wait_all, wait_any, wait_some,
+};
 pub use status::Status;
 pub use topology::Grid;
+pub use universe::{Options, Universe, init};

@@ -17,6 +17,8 @@ use std::{env, fs, process, thread};
 
 use swath_launch::{Launch, Output};
 
+use crate::Communicator;
+
 const LAUNCHER: &str = "SWATH_TEST_LAUNCHER";
 
 /// In a rank: a file of the outcomes of the test's earlier jobs, each as status, space, text, NUL.
@@ -72,6 +74,21 @@ impl Ranks {
     /// always runs under Swath's own launcher.
     pub fn keep_going(self) -> Self {
         Self { keep_going: true, ..self }
+    }
+
+    /// Starts Swath on every rank, runs `rank` with the world, and finalizes.
+    ///
+    /// # Panics
+    /// If the job fails, with the ranks' output.
+    #[track_caller]
+    pub fn run(&self, rank: impl FnOnce(&Communicator)) {
+        self.launch(|| in_world(rank));
+    }
+
+    /// Like [`Ranks::run`], for a job that may fail.
+    #[track_caller]
+    pub fn outcome(&self, rank: impl FnOnce(&Communicator)) -> Outcome {
+        self.launch_outcome(|| in_world(rank))
     }
 
     /// Runs `rank` on every rank, leaving it to start and finalize Swath.
@@ -137,6 +154,16 @@ impl Ranks {
                 .args([OsString::from("-n"), self.count.to_string().into(), binary.into()]),
         }
     }
+}
+
+/// [`Ranks::run`] on `count` ranks.
+#[track_caller]
+pub fn run(count: usize, rank: impl FnOnce(&Communicator)) {
+    Ranks::new(count).run(rank);
+}
+
+fn in_world(rank: impl FnOnce(&Communicator)) {
+    rank(crate::init().unwrap_or_else(|error| panic!("{error}")).world());
 }
 
 fn be_rank(rank: impl FnOnce()) -> ! {

@@ -60,9 +60,20 @@ impl Channel {
         peer: i32,
         tag: i32,
     ) -> Result<Handle, Refusal> {
-        let handle = self.allocate(kind, region, peer, tag, Phase::Idle)?;
-        self.engine.table().make_persistent(handle);
-        Ok(handle)
+        self.prepare_once(kind, region, peer, tag)
+            .inspect(|&it| self.engine.table().give_serial(it))
+    }
+
+    /// The same, where starting it again is too unlikely to keep its memory registered for.
+    pub fn prepare_once(
+        &self,
+        kind: Kind,
+        region: Region,
+        peer: i32,
+        tag: i32,
+    ) -> Result<Handle, Refusal> {
+        self.allocate(kind, region, peer, tag, Phase::Idle)
+            .inspect(|&it| self.engine.table().make_persistent(it))
     }
 
     /// An active request that the caller ends with [`Engine::finish_external`].

@@ -35,6 +35,14 @@ pub unsafe trait Requests {
     /// Leaves the output's error field alone.
     fn set_status(&mut self, output: usize, index: usize, status: Status);
 
+    /// The empty status, which stands for the inactive request of the same number, or else for a
+    /// list that has no active one.
+    #[inline(always)]
+    fn set_empty(&mut self, output: usize, _is_per_request: bool) {
+        self.set_status(output, output, Status::EMPTY);
+        self.set_error(output, None);
+    }
+
     /// `None` is success.
     fn set_error(&mut self, output: usize, error: Option<&Error>);
 

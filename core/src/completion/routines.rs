@@ -7,7 +7,7 @@ use swath_progress::{Engine, Handle, Kind, Phase, Waiter};
 use super::single::block_on;
 use super::stall::Watchdog;
 use super::{Listed, Requests, Verdict};
-use crate::{Error, ErrorClass, Status};
+use crate::{Error, ErrorClass};
 
 /// A list this short is examined entry by entry (row harvest/64).
 const SHORT: usize = 16;
@@ -98,12 +98,6 @@ impl<'engine> Patience<'engine> {
     }
 }
 
-#[inline(always)]
-fn set_empty(list: &mut impl Requests, output: usize) {
-    list.set_status(output, output, Status::EMPTY);
-    list.set_error(output, None);
-}
-
 /// Waitall, Testall and Request_get_status_all. The flag tells whether statuses were written.
 #[inline(always)]
 pub fn all(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (bool, Verdict) {
@@ -156,7 +150,7 @@ fn harvest_all(engine: &Engine, list: &mut impl Requests, keeps: bool) -> Verdic
             },
             Entry::Active(_) => pending.push(index),
             // Only a second copy of a handle that has just been freed can be invalid by now.
-            Entry::Inactive | Entry::Invalid => set_empty(list, index),
+            Entry::Inactive | Entry::Invalid => list.set_empty(index, true),
         }
     }
     verdict.spread(list.count(), |output, error| list.set_error(output, error));
@@ -296,7 +290,7 @@ pub fn any(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (Any, Verdi
         }
         (Ok(true), _) => (Any::NoneYet, verdict),
         (Ok(false), _) => {
-            set_empty(list, 0);
+            list.set_empty(0, false);
             (Any::NoneActive, verdict)
         }
     }
@@ -308,7 +302,7 @@ pub fn one(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (bool, Verd
     let mut verdict = Verdict::default();
     match examine(engine, list, 0) {
         Entry::Invalid => return (false, Verdict::invalid_handle(0)),
-        Entry::Inactive => set_empty(list, 0),
+        Entry::Inactive => list.set_empty(0, true),
         Entry::Active(handle) | Entry::Finished(handle) => {
             if mode == Mode::Wait && !engine.table().is_finished(handle) {
                 // SAFETY: the list holds the handle, which is live.

@@ -10,7 +10,7 @@ use crate::completion::{Completion, refused, stall, wait_for};
 use crate::{Error, ErrorClass, Result, Status};
 
 #[inline(always)]
-fn check(channel: &Channel, kind: Kind, peer: i32, tag: i32) -> Result<()> {
+pub(crate) fn check(channel: &Channel, kind: Kind, peer: i32, tag: i32) -> Result<()> {
     let is_wild = |value| kind == Kind::Receive && value == ANY;
     let is_member = (peer as u32) < channel.members.count();
     if (is_member || is_wild(peer) || peer == NOBODY) && (tag >= 0 || is_wild(tag)) {

@@ -6,6 +6,7 @@ mod tests;
 
 use std::cell::UnsafeCell;
 use std::ops::{ControlFlow, Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
 
 use crossbeam_utils::{Backoff, CachePadded};
@@ -116,7 +117,9 @@ impl Turn<'_> {
     fn wake_all(mut self) {
         let wakers = std::mem::take(&mut self.wakers);
         drop(self);
-        wakers.into_iter().for_each(Waker::wake);
+        // Unwinding from here would leave a blocking call whose borrowed buffer is in flight.
+        let wake = AssertUnwindSafe(|| wakers.into_iter().for_each(Waker::wake));
+        catch_unwind(wake).unwrap_or_else(|_| std::process::abort());
     }
 
     /// Prepares the lane for a thread to sleep.

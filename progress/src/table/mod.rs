@@ -11,6 +11,7 @@ pub(crate) mod ready_stack;
 mod slot;
 mod zeroed;
 
+use std::num::NonZeroU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::task::Waker;
@@ -172,12 +173,18 @@ impl Table {
 
     pub(crate) fn make_persistent(&self, handle: Handle) {
         self.slot(handle.index()).is_persistent.set(true);
-        self.annexes[handle.index() as usize].serial.set(self.serials.fetch_add(1, Relaxed));
+        self.annexes[handle.index() as usize].serial.set(None);
+    }
+
+    pub(crate) fn give_serial(&self, handle: Handle) {
+        let serial = NonZeroU64::new(self.serials.fetch_add(1, Relaxed) + 1);
+        self.annexes[handle.index() as usize].serial.set(serial);
     }
 
     /// A number that only this persistent request ever has.
     pub(crate) fn persistent_serial(&self, index: u32) -> Option<u64> {
-        self.slot(index).is_persistent.get().then(|| self.annexes[index as usize].serial.get())
+        let serial = || self.annexes[index as usize].serial.get();
+        self.slot(index).is_persistent.get().then(serial).flatten().map(NonZeroU64::get)
     }
 
     /// Gives an idle claim the buffer to receive into.

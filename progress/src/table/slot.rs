@@ -70,5 +70,5 @@ pub(super) struct Annex {
     /// Full while the slot holds an external request.
     pub(super) attachment: UnsafeCell<MaybeUninit<Attachment>>,
     /// A persistent request's number, which is never reused.
-    pub(super) serial: Cell<u64>,
+    pub(super) serial: Cell<Option<std::num::NonZeroU64>>,
 }

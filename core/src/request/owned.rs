@@ -1,0 +1,183 @@
+//! A request that owns its buffer.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use swath_progress::Handle;
+
+use super::ticket::{Ticket, Ticketed, engine};
+use super::{Completable, Rejected};
+use crate::completion::{Mode, free};
+use crate::{AnyBuffer, Buffer, BufferMut, Result, Status};
+
+/// A send, a receive, a file access or a collective that is under way, with its buffer.
+///
+/// It is *active* from its start until a wait or test completes it. Then the buffer can be used,
+/// whether it succeeded or failed, and a persistent request can be started again.
+///
+/// Dropping an active request cancels it without blocking; the buffer is freed when nothing uses
+/// it any more. As a future it yields its result and its buffer, on any executor.
+#[must_use = "dropping a request cancels it"]
+pub struct Request<B: Send + 'static = AnyBuffer> {
+    pub(super) ticket: Ticket,
+    /// Taken only as the request ends.
+    pub(super) buffer: Option<B>,
+}
+
+const SPENT: &str = "the request has yielded its buffer as a future";
+
+impl<B: Send + 'static> Request<B> {
+    /// # Safety
+    /// The caller gives up the handle. The request uses no memory of the program's but what
+    /// `buffer` owns and keeps in place, and changes that only if `B` could.
+    #[inline(always)]
+    pub(crate) unsafe fn adopt(made: Result<Handle>, buffer: B) -> Result<Self, Rejected<B>> {
+        match made {
+            Ok(handle) => Ok(Self { ticket: Ticket::new(Some(handle)), buffer: Some(buffer) }),
+            Err(error) => Err(Rejected { error, value: buffer }),
+        }
+    }
+
+    /// Waits for it to complete. An inactive request gives an empty status.
+    #[inline]
+    pub fn wait(&mut self) -> Result<Status> {
+        self.ticket.complete("wait", Mode::Wait).map(|status| status.expect("it waited"))
+    }
+
+    /// [`Request::wait`] as a future, which leaves the buffer in the request.
+    pub async fn wait_async(&mut self) -> Result<Status> {
+        std::future::poll_fn(|context| self.ticket.poll(context)).await
+    }
+
+    /// Completes it if it has finished.
+    #[inline]
+    pub fn test(&mut self) -> Result<Option<Status>> {
+        self.ticket.complete("test", Mode::Test)
+    }
+
+    /// Starts an inactive persistent request.
+    pub fn start(&mut self) -> Result<()> {
+        super::start_all(std::slice::from_mut(self))
+    }
+
+    /// Asks for it to end unmatched. It must still be completed, and its status then tells.
+    pub fn cancel(&self) {
+        self.ticket.cancel();
+    }
+
+    /// Whether it has been started and not yet completed.
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.ticket.active().is_some()
+    }
+
+    /// What the last completion routine that covered it gave it; while it is active, an error of
+    /// class `Pending`.
+    #[inline]
+    pub fn status(&self) -> Result<Status> {
+        self.ticket.status()
+    }
+
+    /// Ends the request. An active one is cancelled, and waited for if it has matched.
+    ///
+    /// # Panics
+    /// If it has been awaited by reference, which took the buffer.
+    #[inline]
+    pub fn into_buffer(mut self) -> B {
+        if self.is_active() {
+            self.cancel();
+            let _ = self.wait(); // its handler has had the error
+        }
+        self.buffer.take().expect(SPENT)
+    }
+
+    /// Forgets the buffer's type, so that requests of several types fit one slice or set.
+    #[inline]
+    pub fn erase(self) -> Request {
+        self.map(AnyBuffer::new)
+    }
+
+    #[inline]
+    fn map<C: Send + 'static>(mut self, convert: impl FnOnce(B) -> C) -> Request<C> {
+        let ticket = std::mem::replace(&mut self.ticket, Ticket::new(None));
+        Request { ticket, buffer: self.buffer.take().map(convert) }
+    }
+
+    #[inline]
+    fn release(&mut self) {
+        if let Some(handle) = self.ticket.handle {
+            self.cancel();
+            self.ticket.handle = None;
+            // SAFETY: the handle was ours. Only a callback of C can fail this.
+            let _ = unsafe { free(engine(), handle, self.buffer.take()) };
+        }
+    }
+}
+
+impl Request {
+    /// The request with its buffer's type back, or `self` if that is not `B`.
+    #[inline]
+    pub fn downcast<B: Send + 'static>(self) -> Result<Request<B>, Self> {
+        match self.buffer.as_ref().is_some_and(AnyBuffer::is::<B>) {
+            true => Ok(self.map(|buffer| buffer.downcast().expect("just checked"))),
+            false => Err(self),
+        }
+    }
+}
+
+impl<B: Buffer + Send + 'static> Request<B> {
+    /// The buffer's elements, unless the request is active.
+    #[inline]
+    pub fn buffer(&self) -> Option<&[B::Element]> {
+        self.buffer.as_ref().filter(|_| !self.is_active()).map(B::elements)
+    }
+}
+
+impl<B: BufferMut + Send + 'static> Request<B> {
+    /// The buffer's elements, unless the request is active.
+    #[inline]
+    pub fn buffer_mut(&mut self) -> Option<&mut [B::Element]> {
+        let is_active = self.is_active();
+        self.buffer.as_mut().filter(|_| !is_active).map(B::elements_mut)
+    }
+}
+
+impl<B: Send + 'static> Drop for Request<B> {
+    #[inline]
+    fn drop(&mut self) {
+        self.release();
+    }
+}
+
+impl<B: Send + 'static> Unpin for Request<B> {}
+
+impl<B: Send + 'static> Future for Request<B> {
+    type Output = (Result<Status>, B);
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let result = ready!(self.ticket.poll(context));
+        let spent = Self { ticket: Ticket::new(None), buffer: None };
+        Poll::Ready((result, std::mem::replace(&mut *self, spent).into_buffer()))
+    }
+}
+
+impl<B: Send + 'static> Completable for Request<B> {}
+
+impl<B: Send + 'static> Ticketed for Request<B> {
+    #[inline(always)]
+    fn ticket(&self) -> &Ticket {
+        &self.ticket
+    }
+
+    #[inline(always)]
+    fn ticket_mut(&mut self) -> &mut Ticket {
+        &mut self.ticket
+    }
+}
+
+impl<B: Send + 'static> fmt::Debug for Request<B> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Request").field(&self.status()).finish()
+    }
+}

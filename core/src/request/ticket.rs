@@ -1,0 +1,182 @@
+//! What every Rust request has, whoever owns its buffer: the handle, and how it last ended.
+
+use std::task::{Context, Poll};
+
+use swath_progress::{Engine, Handle, Phase};
+
+use crate::completion::{self, Completion, Listed, Mode, Requests};
+use crate::runtime::Runtime;
+use crate::{Error, ErrorClass, Result, Status};
+
+#[inline(always)]
+pub(super) fn engine() -> &'static Engine {
+    Runtime::get().engine
+}
+
+mod sealed {
+    use super::{Completion, Handle};
+
+    #[derive(Debug)]
+    pub struct Ticket {
+        /// `None` once the request is gone from the table.
+        pub(in crate::request) handle: Option<Handle>,
+        pub(in crate::request) last: Completion,
+    }
+
+    pub trait Ticketed {
+        fn ticket(&self) -> &Ticket;
+        fn ticket_mut(&mut self) -> &mut Ticket;
+    }
+}
+
+pub(super) use sealed::{Ticket, Ticketed};
+
+/// What the completion routines take: a [`Request`](crate::Request), a
+/// [`ScopedRequest`](crate::ScopedRequest), or `&mut dyn Completable` to mix their types.
+pub trait Completable: Ticketed {}
+
+impl<R: Completable + ?Sized> Completable for &mut R {}
+
+impl<R: Completable + ?Sized> Ticketed for &mut R {
+    #[inline(always)]
+    fn ticket(&self) -> &Ticket {
+        R::ticket(self)
+    }
+
+    #[inline(always)]
+    fn ticket_mut(&mut self) -> &mut Ticket {
+        R::ticket_mut(self)
+    }
+}
+
+impl Ticketed for Ticket {
+    #[inline(always)]
+    fn ticket(&self) -> &Ticket {
+        self
+    }
+
+    #[inline(always)]
+    fn ticket_mut(&mut self) -> &mut Ticket {
+        self
+    }
+}
+
+impl Ticket {
+    #[inline(always)]
+    pub(super) fn new(handle: Option<Handle>) -> Self {
+        Self { handle, last: Completion::EMPTY }
+    }
+
+    /// The handle, from the request's start until it has been completed.
+    #[inline(always)]
+    pub(super) fn active(&self) -> Option<Handle> {
+        self.handle.filter(|&handle| engine().table().phase(handle) != Phase::Idle)
+    }
+
+    #[inline]
+    pub(super) fn status(&self) -> Result<Status> {
+        match self.active() {
+            Some(_) => Err(Error::new(ErrorClass::Pending, "the request has not been completed")),
+            None => self.last.clone().into_result(),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn complete(&mut self, routine: &str, mode: Mode) -> Result<Option<Status>> {
+        let (is_complete, verdict) =
+            completion::one(engine(), &mut List::of(std::slice::from_mut(self)), mode);
+        self.record(verdict.report(routine))?;
+        Ok(is_complete.then_some(self.last.status))
+    }
+
+    /// Keeps the error of a routine that returns it rather than putting it in a status.
+    #[inline(always)]
+    pub(super) fn record(&mut self, result: Result<()>) -> Result<()> {
+        result.inspect_err(|error| self.last.error = Some(error.clone()))
+    }
+
+    pub(super) fn cancel(&self) {
+        if let Some(handle) = self.active() {
+            // SAFETY: releasing it takes `&mut self`. Only a callback of C can fail a cancel.
+            let _ = unsafe { completion::cancel(engine(), handle) };
+        }
+    }
+
+    pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Status>> {
+        let (runtime, table) = (Runtime::get(), engine().table());
+        if let Some(handle) = self.active().filter(|&handle| !table.is_finished(handle)) {
+            runtime.engine.poll();
+            // SAFETY: the ticket holds the handle, which is active or finished.
+            if unsafe { table.wake_on(handle, context.waker()) } {
+                return runtime
+                    .start_progress_thread()
+                    .map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending);
+            }
+        }
+        Poll::Ready(self.complete("await", Mode::Wait).map(|_| self.last.status))
+    }
+}
+
+/// A slice of requests as the completion routines see it. Each request is its own output.
+pub(super) struct List<'a, R> {
+    requests: &'a mut [R],
+    /// For the routines that report some requests: which those are.
+    indices: Option<&'a mut Vec<usize>>,
+}
+
+impl<'a, R: Ticketed> List<'a, R> {
+    #[inline(always)]
+    pub(super) fn of(requests: &'a mut [R]) -> Self {
+        Self { requests, indices: None }
+    }
+
+    pub(super) fn reporting(requests: &'a mut [R], indices: &'a mut Vec<usize>) -> Self {
+        indices.clear();
+        Self { requests, indices: Some(indices) }
+    }
+}
+
+// SAFETY: a ticket holds its handle, and the list borrows the tickets exclusively.
+unsafe impl<R: Ticketed> Requests for List<'_, R> {
+    #[inline(always)]
+    fn count(&self) -> usize {
+        self.requests.len()
+    }
+
+    #[inline(always)]
+    fn get(&self, index: usize) -> Listed {
+        self.requests[index].ticket().handle.map_or(Listed::Null, Listed::Handle)
+    }
+
+    #[inline(always)]
+    fn clear(&mut self, index: usize) {
+        self.requests[index].ticket_mut().handle = None;
+    }
+
+    #[inline(always)]
+    fn set_status(&mut self, _: usize, index: usize, status: Status) {
+        self.requests[index].ticket_mut().last = Completion { status, error: None };
+    }
+
+    #[inline(always)]
+    fn set_empty(&mut self, output: usize, is_per_request: bool) {
+        if is_per_request {
+            self.set_status(output, output, Status::EMPTY);
+        }
+    }
+
+    fn set_error(&mut self, output: usize, error: Option<&Error>) {
+        let index = self.indices.as_ref().map_or(output, |indices| indices[output]);
+        self.requests[index].ticket_mut().last.error = error.cloned();
+    }
+
+    #[inline(always)]
+    fn keep_index(&mut self, _: usize, index: usize) {
+        self.indices.iter_mut().for_each(|indices| indices.push(index));
+    }
+
+    #[inline(always)]
+    fn kept_index(&self, output: usize) -> usize {
+        self.indices.as_ref().map_or(output, |indices| indices[output])
+    }
+}
