@@ -79,7 +79,8 @@ impl Runtime {
         if IS_FINALIZED.swap(true, Release) {
             return Err(finalized());
         }
-        let counters = self.engine.close(unsent);
+        let mut counters = self.engine.close(unsent);
+        counters.insert("dropped_connections".into(), self.cluster.strays());
         if self.settings.prints_counters {
             let listed: Vec<_> =
                 counters.iter().map(|(name, count)| format!("{name}={count}")).collect();

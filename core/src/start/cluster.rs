@@ -4,19 +4,22 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use swath_launch::Job;
+use swath_launch::{Job, Lifelines};
 use swath_progress::{Departure, Surroundings};
 use swath_transport::network::{Fabric, Network, Options};
 use swath_transport::select::{self, Wanted};
-use swath_transport::shm::{Bell, Fate, Host};
+use swath_transport::shm::{Bell, Host};
 use swath_transport::{Error as TransportError, Rank};
 
 use super::Settings;
 use super::card::Card;
+use super::vigil::Vigil;
 use crate::runtime::{abort, say};
 use crate::{Error, ErrorClass, Result};
 
 pub struct Cluster {
+    /// Locked before `job`.
+    vigil: Mutex<Vigil>,
     job: Mutex<Job>,
     key: u64,
     host: Arc<Host>,
@@ -32,41 +35,30 @@ fn card_of(job: &mut Job, rank: Rank) -> Result<Card> {
 
 impl Cluster {
     pub(super) fn join(mut job: Job, settings: &Settings) -> Result<&'static Self> {
-        let (rank, local) = (job.rank(), job.local_ranks());
-        let one_host = local.len() == job.size() as usize;
-        if settings.transport == Wanted::Shm && !one_host {
-            let cause = "SWATH_TRANSPORT is shm, but the job spans several hosts";
-            return Err(Error::new(ErrorClass::Argument, cause));
-        }
-        Settings::misspellings().filter(|_| rank == 0).for_each(say);
-
-        let bell = Bell::new()?;
-        let mut key = [0; 8];
-        rustix::rand::getrandom(&mut key, rustix::rand::GetRandomFlags::empty())
-            .map_err(std::io::Error::from)?;
-        let own = Card::new(settings.transport, u64::from_ne_bytes(key), bell.name());
-        job.put("card", own.to_string().as_bytes())?;
-        job.fence()?;
-        let first = if rank == 0 { own.clone() } else { card_of(&mut job, 0)? };
-        own.check(rank, &first, 0)?;
-
-        let is_all_network = matches!(settings.transport, Wanted::Ofi | Wanted::Verbs);
-        let members = if is_all_network { vec![rank] } else { local };
-        let host = share_memory(&mut job, bell, first.key, &own, members)?;
-        let fabric = (is_all_network || !one_host)
-            .then(|| choose_fabric(&job, settings, first.key, one_host));
+        let (key, host, fabric, lifelines) =
+            meet(&mut job, settings).inspect_err(|error| give_up(&mut job, error))?;
         Ok(Box::leak(Box::new(Self {
+            vigil: Mutex::new(Vigil::new(lifelines)),
             job: Mutex::new(job),
-            key: first.key,
+            key,
             host,
-            fabric: fabric.transpose()?,
+            fabric,
             addresses: Mutex::default(),
             began: Instant::now(),
         })))
     }
 
+    /// For an error in the rest of start-up.
+    pub(super) fn give_up(&self, error: &Error) {
+        give_up(&mut self.job(), error);
+    }
+
     fn job(&self) -> MutexGuard<'_, Job> {
         self.job.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn vigil(&self) -> MutexGuard<'_, Vigil> {
+        self.vigil.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn key(&self) -> u64 {
@@ -80,8 +72,9 @@ impl Cluster {
     /// Files the first lane's address with the launcher, from which peers fetch it on demand.
     pub(super) fn publish_address(&self, address: Option<Vec<u8>>) -> Result<()> {
         let (Some(address), Some(fabric)) = (address, &self.fabric) else { return Ok(()) };
-        let mut job = self.job();
+        let (mut vigil, mut job) = (self.vigil(), self.job());
         job.put("address", &address)?;
+        vigil.publish(&mut job)?;
         if job.rank() == 0 {
             job.put("fabric", fabric.name().as_bytes())?;
         }
@@ -96,7 +89,7 @@ impl Cluster {
             );
             return Err(Error::new(ErrorClass::Other, cause));
         }
-        Ok(())
+        vigil.close_ring(&mut job, &self.host)
     }
 
     pub fn has_network(&self) -> bool {
@@ -123,12 +116,61 @@ impl Cluster {
     }
 
     pub(crate) fn leave(&self) -> Result<()> {
+        self.vigil().leave();
         Ok(self.job().finish()?)
+    }
+
+    /// How many connections from outside the job were dropped.
+    pub(crate) fn strays(&self) -> u64 {
+        self.vigil().strays()
     }
 
     pub(crate) fn abort(&self, status: i32) -> ! {
         self.job().abort(status)
     }
+}
+
+/// Ends a job whose launcher would leave the other ranks waiting for this one.
+fn give_up(job: &mut Job, error: &Error) {
+    if job.needs_abort() {
+        say(format_args!("rank {} cannot start: {error}", job.rank()));
+        job.abort(1);
+    }
+}
+
+/// The job's key, and the ways to the other ranks.
+type Meeting = (u64, Arc<Host>, Option<Box<dyn Fabric>>, Option<Lifelines>);
+
+fn meet(job: &mut Job, settings: &Settings) -> Result<Meeting> {
+    let (rank, local) = (job.rank(), job.local_ranks());
+    let one_host = local.len() == job.size() as usize;
+    if settings.transport == Wanted::Shm && !one_host {
+        let cause = "SWATH_TRANSPORT is shm, but the job spans several hosts";
+        return Err(Error::new(ErrorClass::Argument, cause));
+    }
+    Settings::misspellings().filter(|_| rank == 0).for_each(say);
+
+    let bell = Bell::new()?;
+    let mut key = [0; 8];
+    rustix::rand::getrandom(&mut key, rustix::rand::GetRandomFlags::empty())
+        .map_err(std::io::Error::from)?;
+    let own = Card::new(settings.transport, u64::from_ne_bytes(key), bell.name());
+    job.put("card", own.to_string().as_bytes())?;
+    job.fence()?;
+    let first = if rank == 0 { own.clone() } else { card_of(job, 0)? };
+    own.check(rank, &first, 0)?;
+
+    let is_all_network = matches!(settings.transport, Wanted::Ofi | Wanted::Verbs);
+    let members = if is_all_network { vec![rank] } else { local };
+    let host = share_memory(job, bell, first.key, &own, members)?;
+    let fabric = (is_all_network || !one_host)
+        .then(|| choose_fabric(job, settings, first.key, one_host))
+        .transpose()?;
+    let open = |(fabric, timeout): (&dyn Fabric, _)| {
+        Lifelines::open(rank, first.key, one_host, Some(&fabric.device()), timeout)
+    };
+    let lifelines = fabric.as_deref().zip(settings.link_timeout).map(open).transpose()?;
+    Ok((first.key, host, fabric, lifelines))
 }
 
 fn share_memory(
@@ -185,27 +227,15 @@ impl Surroundings for &'static Cluster {
         self.job().get(peer, "address").map(Some).map_err(TransportError::during("no address"))
     }
 
-    fn watch(&self, _: Rank) {}
+    fn watch(&self, peer: Rank) {
+        if let Err(cause) = self.vigil().watch(&mut self.job(), peer) {
+            say(format_args!("the loss of rank {peer} would go unnoticed: {cause}"));
+        }
+    }
 
     fn departures(&self) -> Vec<Departure> {
-        let news = self.job().news();
-        if news.launcher_lost {
-            abort(1, "the launcher is gone");
-        }
-        let neighbours = self.host.departures().into_iter().map(|(rank, fate)| match fate {
-            Fate::Left => Departure::left(rank),
-            Fate::Died => Departure::lost(
-                rank,
-                format_args!("its process on {} ended", swath_launch::host_name()),
-            ),
-        });
-        let deaths = news.deaths.into_iter().map(|death| match death.clean {
-            true => Departure::left(death.rank),
-            false => Departure::lost(death.rank, death.cause),
-        });
-        // The first word on a rank is final: one that left may fail later, outside Swath.
-        let (left, died): (Vec<_>, Vec<_>) = neighbours.partition(|it| it.loss.is_none());
-        left.into_iter().chain(deaths).chain(died).collect()
+        let seen = self.vigil().look(&mut self.job(), &self.host);
+        seen.unwrap_or_else(|message| abort(1, message))
     }
 
     fn now(&self) -> u64 {

@@ -3,6 +3,7 @@
 mod card;
 mod cluster;
 mod settings;
+mod vigil;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -55,7 +56,8 @@ pub unsafe fn start(usage: Usage) -> Result<&'static Runtime> {
         is_crowded,
         has_timer: true,
     });
-    cluster.publish_address(engine.lane_address(0)?)?;
+    let publish = || cluster.publish_address(engine.lane_address(0)?);
+    publish().inspect_err(|error| cluster.give_up(error))?;
 
     let assemble = |name, context, members, rank| {
         let made = Communicator::assemble(engine, context, members, rank, usage.handler.clone());

@@ -8,9 +8,8 @@ use swath_transport::select::Wanted;
 
 use crate::{Error, ErrorClass, Result};
 
-const NAMES: [&str; 8] = [
+const NAMES: [&str; 7] = [
     "SWATH_DEVICE",
-    "SWATH_INTERFACE",
     "SWATH_LIBFABRIC",
     "SWATH_LINK_TIMEOUT",
     "SWATH_PROGRESS",
@@ -19,10 +18,16 @@ const NAMES: [&str; 8] = [
     "SWATH_WATCHDOG",
 ];
 
+const DEFAULT_LINK_TIMEOUT: Duration = Duration::from_secs(30);
+/// With less, a link that is down for two seconds could be taken for cut.
+const LEAST_LINK_TIMEOUT: Duration = Duration::from_secs(10);
+
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
     pub(crate) transport: Wanted,
     pub(crate) device: Option<String>,
+    /// `None` turns the lifelines off.
+    pub(crate) link_timeout: Option<Duration>,
     pub(crate) has_progress_thread: bool,
     pub(crate) prints_counters: bool,
     pub(crate) watchdog: Option<Duration>,
@@ -59,7 +64,13 @@ impl Settings {
         let is_on =
             |it: &str| choice(it, &["1", "true", "yes", "on"], &["0", "false", "no", "off"]);
         let is_thread = |it: &str| choice(it, &["thread"], &["manual"]);
+        let link_timeout = |it: &str| match choice(it, &[], &["0", "off", "none"]) {
+            Some(_) => Some(None),
+            None => seconds(it).filter(|&it| it >= LEAST_LINK_TIMEOUT).map(Some),
+        };
         Ok(Self {
+            link_timeout: read("SWATH_LINK_TIMEOUT", "10 seconds or more, or off", link_timeout)?
+                .unwrap_or(Some(DEFAULT_LINK_TIMEOUT)),
             transport: read("SWATH_TRANSPORT", "auto, shm, ofi or verbs", |it| it.parse().ok())?
                 .unwrap_or_default(),
             device: read("SWATH_DEVICE", "a name", |it| Some(it.to_owned()))?,

@@ -50,6 +50,7 @@ pub struct Job {
     starter: Option<Pid>,
     /// The process that joined, until it finishes. A forked copy does not speak for it.
     member: Option<Pid>,
+    keeps_going: bool,
 }
 
 impl Job {
@@ -75,7 +76,14 @@ impl Job {
         hosts: Vec<u32>,
         starter: Option<Pid>,
     ) -> Self {
-        Self { client: Box::new(client), rank, hosts, starter, member: Some(getpid()) }
+        Self {
+            client: Box::new(client),
+            rank,
+            hosts,
+            starter,
+            member: Some(getpid()),
+            keeps_going: false,
+        }
     }
 
     pub fn rank(&self) -> u32 {
@@ -115,6 +123,16 @@ impl Job {
 
     pub fn get(&mut self, rank: u32, key: &str) -> Result<Vec<u8>, Error> {
         self.client.get(rank, key)
+    }
+
+    /// Whether the user has asked for the job to outlive its ranks.
+    pub fn keeps_going(&self) -> bool {
+        self.keeps_going
+    }
+
+    /// Whether the other ranks would wait for ever at a fence if this one exited, as under Slurm.
+    pub fn needs_abort(&self) -> bool {
+        self.size() > 1 && std::env::var_os("SLURM_STEP_ID").is_some()
     }
 
     /// Never blocks.

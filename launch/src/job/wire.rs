@@ -39,7 +39,8 @@ pub(super) fn join(socket: RawFd) -> Result<Job, Error> {
     let (parser, store, deaths) = Default::default();
     let mut wire = Wire { socket, parser, rank, store, piece: PIECE_LIMIT, deaths };
     let welcome = wire.require("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
-    if welcome.field("swath_news").is_some() {
+    let keeps_going = welcome.field("swath_keep_going").is_some();
+    if keeps_going {
         wire.send("swath_subscribe")?;
     }
     if let Some(limit) = wire.require("get_maxes", "maxes")?.number::<usize>("vallen_max") {
@@ -52,7 +53,7 @@ pub(super) fn join(socket: RawFd) -> Result<Job, Error> {
         Some(hosts) => hosts,
         None => wire.hosts_by_name(size)?,
     };
-    Ok(Job::new(wire, rank, hosts, starter))
+    Ok(Job { keeps_going, ..Job::new(wire, rank, hosts, starter) })
 }
 
 fn lost() -> Error {

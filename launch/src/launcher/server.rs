@@ -1,6 +1,7 @@
 //! The PMI-1 server. It never blocks on a rank, which may be stopped.
 //!
-//! Beyond PMI-1, a client that sends `swath_subscribe` is sent a `swath_death` for each dead rank.
+//! Beyond PMI-1, a job that outlives its ranks says so at `init`. A client that then sends
+//! `swath_subscribe` is sent a `swath_death` for each dead rank.
 
 use std::collections::HashMap;
 use std::os::unix::net::UnixStream;
@@ -32,13 +33,17 @@ struct Connection {
     subscribed: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Server {
+    keep_going: bool,
     connections: Vec<Connection>,
     values: HashMap<(u32, String), String>,
 }
 
 impl Server {
+    pub(super) fn new(keep_going: bool) -> Self {
+        Self { keep_going, connections: Vec::new(), values: HashMap::new() }
+    }
+
     pub(super) fn add(&mut self, socket: UnixStream) {
         self.connections.push(Connection { socket: Some(socket), ..Connection::default() });
     }
@@ -92,7 +97,8 @@ impl Server {
             ("init", ..) => {
                 connection.joined = true;
                 connection.programs += 1;
-                "response_to_init pmi_version=1 pmi_subversion=1 swath_news=1 rc=0".into()
+                let extra = if self.keep_going { " swath_keep_going=1" } else { "" };
+                format!("response_to_init pmi_version=1 pmi_subversion=1 rc=0{extra}")
             }
             ("get_maxes", ..) => "maxes kvsname_max=256 keylen_max=64 vallen_max=1024".into(),
             ("get_appnum", ..) => "appnum appnum=0".into(),

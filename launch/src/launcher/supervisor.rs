@@ -55,7 +55,7 @@ impl Supervisor {
         limit: Option<Instant>,
     ) -> io::Result<Self> {
         let exits = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        let (server, ranks, first_failure) = Default::default();
+        let (server, ranks, first_failure) = (Server::new(keep_going), Vec::new(), None);
         let phase = Phase::Running { limit };
         Ok(Self { group, signals, server, ranks, exits, keep_going, phase, first_failure })
     }

@@ -93,14 +93,14 @@ impl Line {
         }
     }
 
-    /// Half of the timeout passes before a connection gives up, and a sixth in probing.
+    /// Two fifths of the timeout pass before a connection gives up, and a sixth in probing.
     fn connect(&mut self) -> Result<OwnedFd, Errno> {
         let (port, limit) = match &mut self.state {
             State::Probing { until, last } => {
                 *last = Instant::now() >= *until;
                 (self.address.echo_port, PROBE_LIMIT)
             }
-            _ => (self.address.port, self.timeout / 2),
+            _ => (self.address.port, self.timeout / 5 * 2),
         };
         let socket = socket_for(self.address.ip)?;
         let pause = (self.timeout / 6).clamp(Duration::from_secs(1), Duration::from_secs(3600));

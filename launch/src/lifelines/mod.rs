@@ -118,14 +118,17 @@ impl Lifelines {
         self.watched.contains(&peer)
     }
 
-    /// Starts a lifeline to `peer`, unless there has been one. Never blocks.
+    /// Starts a lifeline to `peer`, unless there has been one or `address` is empty. Never blocks.
     pub fn watch(&mut self, peer: u32, address: &[u8]) -> Result<(), Error> {
+        if !self.watched.insert(peer) || address.is_empty() {
+            return Ok(());
+        }
         let address = Address::parse(address)
             .ok_or_else(|| Error::new(format!("rank {peer} published a malformed address")))?;
         // Dialling such an address would reach this host, whose refusal says nothing of the peer.
         let ambiguous = address.host != self.address.host
             && (address.ip.is_loopback() || address.ip == self.address.ip);
-        if self.watched.insert(peer) && !ambiguous {
+        if !ambiguous {
             self.lines.push(Line::new(peer, address, Proofs::of(peer, self.key), self.timeout));
         }
         Ok(())
@@ -158,7 +161,8 @@ impl Lifelines {
         self.watchers.iter().chain(&self.unproven).for_each(|watcher| say(watcher, &[GOODBYE]));
     }
 
-    fn admit(&mut self) {
+    /// Accepts the watchers that are waiting, as every check does.
+    pub fn admit(&mut self) {
         for watcher in std::mem::take(&mut self.unproven) {
             self.examine(watcher);
         }
