@@ -111,20 +111,22 @@ impl Endpoint {
         let context = port.open()?;
         let limits = context.limits()?;
         let ranks = options.ranks as usize;
-        // Buffers that only add speed leave most of the limit to connections and registrations.
-        let affordable = locked_limit.map_or(usize::MAX, |bytes| bytes as usize / 8 / PACKET_LIMIT);
-        let spare_credits = SPARE_CREDITS.min(affordable);
+        // The cache may take half the limit. Some must be left for queue pairs and other lanes.
+        let share = |divisor| {
+            locked_limit.map_or(usize::MAX, |bytes| bytes as usize / divisor / PACKET_LIMIT)
+        };
+        let spare_credits = SPARE_CREDITS.min(share(16));
         let send_depth = SEND_DEPTH.min(limits.max_qp_wr as usize);
         let outstanding_limit = OUTSTANDING.min(ranks * send_depth);
         let receive_depth = (ranks * (FIRST_WINDOW + NOTES) + spare_credits + 2 * CHAIN)
-            .min(RECEIVE_BUFFERS)
+            .min(share(4).clamp(2 * CHAIN, RECEIVE_BUFFERS))
             .min(limits.max_srq_wr as usize);
         // Each outstanding work request may have an empty write behind it.
         let completions = receive_depth + 2 * outstanding_limit + 2 * datagrams::DEPTH;
 
         let domain = Domain::new(&context)?;
         let queue = CompletionQueue::new(&context, completions as u32)?;
-        let sends = Pool::new(&domain, SEND_BUFFERS.min(affordable))?;
+        let sends = Pool::new(&domain, SEND_BUFFERS.min(share(16)))?;
         let receives = Receives::new(&domain, receive_depth)?;
         let datagrams = Datagrams::new(&domain, &queue, port.number)?;
         let reads = READS_AT_ONCE.min(limits.max_qp_rd_atom).min(limits.max_qp_init_rd_atom);
