@@ -21,6 +21,7 @@
 //! | Complete some of very many | [`RequestSet`] |
 //! | Receive a message of unknown size | [`Communicator::matched_probe`] |
 //! | Send structs, columns and blocks | [`element!`], [`Datatype`] |
+//! | Move large messages by RDMA, with no copy | [`Allocation`] |
 //! | Test on several ranks | [`testing`] |
 
 mod address;
@@ -52,7 +53,7 @@ mod topology;
 mod universe;
 
 pub use address::{Any, Destination, Source, Tag};
-pub use buffer::{AnyBuffer, Buffer, BufferMut, OwnedBuffer, View};
+pub use buffer::{Allocation, AnyBuffer, Buffer, BufferMut, OwnedBuffer, View};
 pub use communicator::Communicator;
 pub use datatype::Datatype;
 pub use element::Element;

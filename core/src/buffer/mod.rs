@@ -1,5 +1,6 @@
 //! The memory that messages are sent from and received into.
 
+mod allocation;
 mod erased;
 mod view;
 
@@ -7,6 +8,7 @@ use std::sync::Arc;
 
 use swath_progress::Region;
 
+pub use self::allocation::Allocation;
 pub use self::erased::AnyBuffer;
 pub use self::view::View;
 use crate::{Element, Result};
@@ -18,8 +20,8 @@ pub(crate) mod sealed {
 
 use sealed::Sealed;
 
-/// Elements that can be sent: a slice, an array, a `Vec`, an `Arc<[T]>`, a [`View`], or a
-/// reference to one of those.
+/// Elements that can be sent: a slice, an array, a `Vec`, an `Arc<[T]>`, an [`Allocation`], a
+/// [`View`], or a reference to one of those.
 pub trait Buffer: Sealed {
     /// What it holds.
     type Element: Element;
@@ -102,10 +104,12 @@ slices! {
     [] [T], BufferMut;
     [const N: usize] [T; N], BufferMut;
     [] Vec<T>, BufferMut;
+    [] Allocation<T>, BufferMut;
     [] Arc<[T]>;
 }
 
 impl<T: Element> OwnedBuffer for Vec<T> {}
+impl<T: Element> OwnedBuffer for Allocation<T> {}
 impl<T: Element> OwnedBuffer for Arc<[T]> {}
 
 macro_rules! references {
