@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use swath_progress::{Channel, Context, Engine, Members};
 
+use crate::collective::Line;
+use crate::creation::Heritage;
 use crate::handler::Reporter;
 use crate::{ErrorHandler, Result};
 
@@ -16,7 +18,8 @@ pub struct Communicator(pub(crate) Arc<State>);
 
 pub(crate) struct State {
     pub(crate) channel: Channel,
-    pub(crate) collective_channel: Channel,
+    line: Line,
+    heritage: Heritage,
     reporter: Arc<Reporter>,
 }
 
@@ -28,11 +31,12 @@ impl Communicator {
         members: Members,
         rank: u32,
         handler: ErrorHandler,
+        heritage: Heritage,
     ) -> Result<Self> {
         let reporter = Reporter::new("communicator", "", handler);
         let open = |context| engine.channel(context, members.clone(), rank, reporter.clone());
-        let (channel, collective_channel) = (open(context)?, open(context.for_collectives())?);
-        Ok(Self(Arc::new(State { channel, collective_channel, reporter })))
+        let (channel, line) = (open(context)?, Line::new(open(context.for_collectives())?));
+        Ok(Self(Arc::new(State { channel, line, heritage, reporter })))
     }
 
     /// This process's rank, from 0.
@@ -76,6 +80,15 @@ impl Communicator {
     #[doc(hidden)]
     pub fn reporter(&self) -> &Arc<Reporter> {
         &self.0.reporter
+    }
+
+    #[inline(always)]
+    pub(crate) fn line(&self) -> &Line {
+        &self.0.line
+    }
+
+    pub(crate) fn heritage(&self) -> &Heritage {
+        &self.0.heritage
     }
 
     /// Runs a call of the Rust API, and gives its error to the handler.

@@ -26,16 +26,14 @@
 
 mod address;
 mod buffer;
-
-#[allow(dead_code, reason = "no communicator runs the plans yet")]
 mod collective;
 mod communicator;
 mod completion;
+mod creation;
 mod datatype;
 mod element;
 mod error;
 mod file;
-#[allow(dead_code, reason = "no communicator has a group yet")]
 mod group;
 mod handler;
 mod point_to_point;
@@ -48,7 +46,6 @@ mod runtime;
 mod start;
 mod status;
 pub mod testing;
-#[allow(dead_code, reason = "no communicator has a grid yet")]
 mod topology;
 mod universe;
 

@@ -51,7 +51,7 @@ impl Runtime {
     pub fn fresh_context(&self) -> Result<Context> {
         let serial = self.next_serial.fetch_add(1, Relaxed);
         if serial >= Context::SERIAL_LIMIT {
-            return Err(Error::new(ErrorClass::NoMemory, "this rank has made 2^36 communicators"));
+            return Err(Error::new(ErrorClass::NoMemory, "this rank has made 2^35 communicators"));
         }
         let lanes = match (self.is_threaded, self.cluster.has_network()) {
             (false, _) => 1,

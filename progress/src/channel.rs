@@ -22,11 +22,22 @@ impl Context {
     /// Job ranks fit in this many bits.
     pub const RANK_BITS: u32 = 24;
     /// A rank makes up no more contexts than this.
-    pub const SERIAL_LIMIT: u64 = 1 << 36;
+    pub const SERIAL_LIMIT: u64 = 1 << 35;
 
     pub fn new(maker: Rank, serial: u64, lane: usize) -> Self {
         assert!(maker >> Self::RANK_BITS == 0 && serial < Self::SERIAL_LIMIT && lane < LANES);
         Self(u64::from(maker) << 40 | serial << 4 | (lane as u64) << 1)
+    }
+
+    /// A context on the same lane that ranks work out each alone, from a `hash` that they share.
+    /// It differs from all that are made up, and from another of its kind but for a chance of 2⁻⁵⁹.
+    pub fn derive(self, hash: u64) -> Self {
+        Self(hash | Self::SERIAL_LIMIT << 4).on_lane(self.lane())
+    }
+
+    pub fn on_lane(self, lane: usize) -> Self {
+        assert!(lane < LANES);
+        Self(self.0 & !0xf | (lane as u64) << 1)
     }
 
     pub fn lane(self) -> usize {

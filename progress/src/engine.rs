@@ -46,7 +46,7 @@ pub struct Engine {
     failures: AtomicU64,
     /// Other threads have lately been using our CPU.
     pub(crate) is_contended: AtomicBool,
-    pub(crate) is_crowded: bool,
+    pub is_crowded: bool,
     next_tick: AtomicU64,
     pub departures: Departures,
     pub(crate) finder: Finder,

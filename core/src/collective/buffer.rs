@@ -4,9 +4,9 @@ use std::{ops::Range, ptr};
 
 use swath_progress::Region;
 
-use crate::Result;
 use crate::datatype::Type;
 use crate::reduction::Reducer;
+use crate::{Element, Result};
 
 const BYTE: &Type = &Type::BYTE;
 
@@ -35,6 +35,13 @@ impl<'a> Buffer<'a> {
     /// As for [`Buffer::new`].
     pub(super) const unsafe fn bytes(base: *mut u8, count: usize) -> Self {
         Self { base, count, datatype: BYTE }
+    }
+
+    /// # Safety
+    /// As for [`Buffer::new`].
+    #[inline]
+    pub(crate) unsafe fn of_elements<T: Element>(base: *mut T, count: usize) -> Self {
+        Self { base: base.cast(), count, datatype: T::raw_type() }
     }
 
     /// The same datatype elsewhere.

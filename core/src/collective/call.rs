@@ -47,6 +47,23 @@ pub enum Collective<'a> {
 }
 
 impl Collective<'_> {
+    /// For error messages.
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Self::Barrier => "barrier",
+            Self::Broadcast { .. } => "broadcast",
+            Self::Gather { .. } => "gather",
+            Self::Scatter { .. } => "scatter",
+            Self::AllGather { .. } => "all_gather",
+            Self::AllToAll { .. } => "all_to_all",
+            Self::Reduce { .. } => "reduce",
+            Self::AllReduce(_) => "all_reduce",
+            Self::ReduceScatter { .. } => "reduce_scatter",
+            Self::Scan(_) => "scan",
+            Self::ExclusiveScan(_) => "exclusive_scan",
+        }
+    }
+
     #[inline]
     pub(super) fn check(&self, rank: usize, size: usize) -> Result<()> {
         match *self {

@@ -4,9 +4,12 @@
 //! receives, and sends notices in place of data. A notice is a message of a wrong length, so it
 //! needs no header and makes its receiver fail in turn. The length says why.
 
+use std::panic::{self, AssertUnwindSafe};
+
 use swath_progress::Region;
 
 use super::plan::Fit;
+use crate::reduction::Reducer;
 use crate::{Error, ErrorClass, Result};
 
 /// Each cause has two lengths, so that one is wrong for any receive.
@@ -29,6 +32,11 @@ pub(super) struct Health {
 }
 
 impl Health {
+    #[inline]
+    pub(super) fn new(failure: Option<Error>) -> Self {
+        Self { failure, stopped: false }
+    }
+
     #[inline]
     pub(super) fn is_good(&self) -> bool {
         self.failure.is_none()
@@ -81,6 +89,27 @@ impl Health {
             if from.len() > to.len() || (from.len() < to.len() && fit == Fit::Exact) {
                 self.fail(wrong_length(rank, from.len(), to.len()));
             }
+        }
+    }
+
+    /// A panic in a user's function becomes the collective's error, because the other ranks must
+    /// hear of it, and because this may run in any thread's poll.
+    ///
+    /// # Safety
+    /// As for [`Reducer::combine`], unless the collective has failed.
+    #[inline]
+    pub(super) unsafe fn combine(
+        &mut self,
+        reducer: &Reducer,
+        left: *const u8,
+        right: *const u8,
+        out: *mut u8,
+        count: usize,
+    ) {
+        // SAFETY: the caller's promise.
+        let combine = AssertUnwindSafe(|| unsafe { reducer.combine(left, right, out, count) });
+        if self.is_good() && panic::catch_unwind(combine).is_err() {
+            self.fail(Error::new(ErrorClass::Operation, "the reduction's function panicked"));
         }
     }
 

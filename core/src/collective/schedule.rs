@@ -1,6 +1,5 @@
 //! A plan recorded as a list of steps, to be taken a round at a time. It knows no engine.
 
-use std::panic::{self, AssertUnwindSafe};
 use std::vec;
 
 use swath_progress::Region;
@@ -11,7 +10,6 @@ use super::health::{Expected, Health};
 use super::plan::{Fit, Place, Plan};
 use super::scratch::Scratch;
 use crate::reduction::Reducer;
-use crate::{Error, ErrorClass};
 
 /// A message for the schedule's driver to start.
 #[derive(Debug)]
@@ -44,8 +42,8 @@ pub(super) struct Schedule {
 }
 
 impl Schedule {
-    pub(super) fn record(call: &Collective, place: Place) -> Self {
-        let (scratch, health) = Default::default();
+    pub(super) fn record(call: &Collective, place: Place, health: Health) -> Self {
+        let scratch = Scratch::default();
         let mut recorder = Recorder { place, steps: Vec::new(), reducer: None, scratch, health };
         call.unfold(&mut recorder);
         let Recorder { steps, reducer, scratch, health, .. } = recorder;
@@ -57,7 +55,7 @@ impl Schedule {
     ///
     /// The messages of the last round must all have finished and been shown to `health`.
     pub(super) fn next_round(&mut self, round: &mut Vec<Message>) {
-        while let Some(step) = self.steps.next() {
+        for step in self.steps.by_ref() {
             let health = &mut self.health;
             match step {
                 Step::Start(Message::Send { to, data }) => {
@@ -70,23 +68,16 @@ impl Schedule {
                 Step::FinishRound if round.is_empty() => {}
                 Step::FinishRound => return,
                 Step::Transfer { from, to, fit } => health.transfer(self.rank, &from, &to, fit),
-                Step::Combine { left, right, out, count } => self.combine(left, right, out, count),
+                Step::Combine { left, right, out, count } => {
+                    let reducer = self.reducer.as_ref().expect("recorded with the step");
+                    // SAFETY: the pointers are those of buffers of `count` of its datatype.
+                    unsafe { health.combine(reducer, left, right, out, count) };
+                }
                 Step::ReportDisagreement(to) => {
                     round.extend(health.report().map(|data| Message::Send { to, data }));
                 }
                 Step::StopOnDisagreement => health.stop_on_disagreement(),
             }
-        }
-    }
-
-    /// Whichever thread polls runs this, so a panic must become the collective's own error.
-    fn combine(&mut self, left: *const u8, right: *const u8, out: *mut u8, count: usize) {
-        let Some(reducer) = self.reducer.as_ref().filter(|_| self.health.is_good()) else { return };
-        // SAFETY: the pointers are those of buffers of `count` of the reducer's datatype.
-        let combine = AssertUnwindSafe(|| unsafe { reducer.combine(left, right, out, count) });
-        if panic::catch_unwind(combine).is_err() {
-            self.health
-                .fail(Error::new(ErrorClass::Operation, "the reduction's function panicked"));
         }
     }
 }

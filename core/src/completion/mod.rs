@@ -12,6 +12,6 @@ pub use control::{cancel, free, start_all};
 pub use list::{Listed, Requests};
 pub use queue::Queue;
 pub use routines::{Any, Mode, all, any, one, some};
-pub(crate) use single::refused;
 pub use single::{Completion, wait_for};
+pub(crate) use single::{block_on, refused};
 pub use verdict::Verdict;

@@ -105,7 +105,7 @@ fn bark<'a>(
         }
     };
     let world = &Runtime::get().world;
-    let mut channels = vec![world.channel(), &world.0.collective_channel];
+    let mut channels = vec![world.channel(), world.line().channel()];
     for (what, channel) in awaited.take(LISTED) {
         let _ = write!(text, "\n  {what} on {}", Reporter::of(channel));
         channels.push(channel);

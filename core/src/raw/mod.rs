@@ -17,6 +17,13 @@ pub use crate::handler::Reporter;
 pub use crate::runtime::{Runtime, abort};
 pub use crate::start::{Cluster, Usage, start};
 
+/// Making communicators.
+pub mod create {
+    pub use crate::creation::{
+        among, cartesian, duplicate, from_group, split, split_by_host, start_duplicate, subgrid,
+    };
+}
+
 /// The completion routines, on the caller's own arrays.
 pub mod completion {
     pub use crate::completion::{
@@ -25,7 +32,7 @@ pub mod completion {
     };
 }
 
-pub use crate::collective::{Blocks, Buffer, Collective, Operands};
+pub use crate::collective::{Blocks, Buffer, Collective, Line, Operands};
 pub use crate::datatype::{
     Basic, DistributedAxis, Distribution, Order, SubarrayAxis, Type, TypeClass,
 };

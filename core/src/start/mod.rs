@@ -60,7 +60,8 @@ pub unsafe fn start(usage: Usage) -> Result<&'static Runtime> {
     publish().inspect_err(|error| cluster.give_up(error))?;
 
     let assemble = |name, context, members, rank| {
-        let made = Communicator::assemble(engine, context, members, rank, usage.handler.clone());
+        let (handler, heritage) = (usage.handler.clone(), Default::default());
+        let made = Communicator::assemble(engine, context, members, rank, handler, heritage);
         made.inspect(|communicator| communicator.set_name(name))
     };
     let world = assemble("world", Context::new(0, 0, 0), Members::consecutive(0, ranks), rank)?;

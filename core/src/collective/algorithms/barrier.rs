@@ -1,16 +1,25 @@
 //! Barrier: dissemination, or a star when ranks share cores.
 
+use std::ops::RangeInclusive;
+
 use super::{around, doublings};
+use crate::collective::Collective;
 use crate::collective::buffer::Buffer;
 use crate::collective::plan::{Place, Plan};
 
-/// Up to here, one rank serving all the others costs less than the context switches of more rounds.
-const LARGEST_STAR: usize = 64;
+/// Here, one rank serving all the others costs less than the context switches of more rounds.
+const STAR_SIZES: RangeInclusive<usize> = 3..=64;
 
 /// Whether to go through rank 0, so that each rank needs its core once and not once a round.
 #[inline]
 pub(super) fn prefers_star(place: Place) -> bool {
-    place.crowded && (3..=LARGEST_STAR).contains(&place.size)
+    place.crowded && STAR_SIZES.contains(&place.size)
+}
+
+/// Whether [`Place::crowded`] could change the plan of `call`.
+#[inline]
+pub(in crate::collective) fn may_prefer_star(call: &Collective, size: usize) -> bool {
+    STAR_SIZES.contains(&size) && matches!(call, Collective::Barrier | Collective::AllReduce(_))
 }
 
 pub(in crate::collective) fn barrier(plan: &mut impl Plan) {

@@ -14,7 +14,7 @@ mod tree;
 
 pub(super) use all_gather::all_gather;
 pub(super) use all_to_all::all_to_all;
-pub(super) use barrier::barrier;
+pub(super) use barrier::{barrier, may_prefer_star};
 pub(super) use reduce::{all_reduce, reduce, reduce_scatter};
 pub(super) use rooted::{broadcast, gather, scatter};
 pub(super) use scan::{Scope, scan};

@@ -12,7 +12,7 @@ use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use swath_progress::Region;
 
-use super::health::Expected;
+use super::health::{Expected, Health};
 use super::plan::Place;
 use super::schedule::{Message, Schedule};
 use super::{Buffer, Collective};
@@ -133,7 +133,7 @@ impl Job {
         let size = calls.len();
         let record = |(rank, call): (usize, &Collective)| {
             call.check(rank, size).unwrap();
-            Schedule::record(call, Place { rank, size, crowded: self.crowded })
+            Schedule::record(call, Place { rank, size, crowded: self.crowded }, Health::default())
         };
         let mut schedules: Vec<_> = calls.iter().enumerate().map(record).collect();
         let mut links = HashMap::<(usize, usize), Link>::new();

@@ -1,0 +1,150 @@
+//! Takes each step of a plan as it is named, so that a blocking collective records nothing.
+
+use std::cell::Cell;
+
+use super::buffer::Buffer;
+use super::call::Collective;
+use super::health::{Expected, Health};
+use super::line::{Pending, Wire};
+use super::plan::{Fit, Place, Plan};
+use super::scratch::Scratch;
+use crate::Result;
+use crate::completion::block_on;
+use crate::reduction::Reducer;
+
+pub(super) struct Inline<'a> {
+    wire: Wire<'a>,
+    place: Place,
+    health: Health,
+    scratch: Scratch,
+    /// The round's first request. Most rounds of small data have no other.
+    first: Option<Pending>,
+    more: Vec<Pending>,
+}
+
+thread_local! {
+    /// The list that the thread's last wide round used, so that the next need not allocate.
+    static KEPT: Cell<Vec<Pending>> = const { Cell::new(Vec::new()) };
+}
+
+impl<'a> Inline<'a> {
+    #[inline]
+    pub(super) fn run(
+        call: &Collective,
+        wire: Wire<'a>,
+        place: Place,
+        health: Health,
+    ) -> Result<()> {
+        let scratch = Scratch::default();
+        let mut plan = Self { wire, place, health, scratch, first: None, more: Vec::new() };
+        call.unfold(&mut plan);
+        plan.health.verdict()
+    }
+
+    #[inline]
+    fn add(&mut self, pending: Option<Pending>) {
+        match (pending, self.first) {
+            (None, _) => {}
+            (Some(_), None) => self.first = pending,
+            (Some(pending), Some(_)) => self.add_more(pending),
+        }
+    }
+
+    #[inline(never)]
+    fn add_more(&mut self, pending: Pending) {
+        if self.more.is_empty() {
+            self.more = KEPT.try_with(Cell::take).unwrap_or_default();
+        }
+        self.more.push(pending);
+    }
+
+    #[inline(never)]
+    fn wait_for_more(&mut self) {
+        let mut more = std::mem::take(&mut self.more);
+        more.drain(..).for_each(|pending| self.wait_for(pending));
+        _ = KEPT.try_with(|kept| kept.set(more));
+    }
+
+    #[inline]
+    fn wait_for(&mut self, pending: Pending) {
+        // SAFETY: the request is ours, and a round waits for each once.
+        unsafe {
+            block_on(self.wire.channel, pending.handle);
+            self.wire.harvest(pending, &mut self.health);
+        }
+    }
+}
+
+impl Plan for Inline<'_> {
+    #[inline]
+    fn place(&self) -> Place {
+        self.place
+    }
+
+    fn scratch<'a>(&mut self, like: Buffer<'a>, count: usize) -> Buffer<'a> {
+        self.scratch.take_or_fail(like, count, &mut self.health)
+    }
+
+    #[inline]
+    fn start_send(&mut self, to: usize, data: Buffer) {
+        if let Some(data) = self.health.outgoing(data.region()) {
+            let pending = self.wire.send(to, data, &mut self.health);
+            self.add(pending);
+        }
+    }
+
+    #[inline]
+    fn start_receive(&mut self, from: usize, into: Buffer, fit: Fit) {
+        let expected = Expected { from, length: into.packed_size(), fit };
+        if let Some(into) = self.health.incoming(into.region()) {
+            let pending = self.wire.receive(into, expected, &mut self.health);
+            self.add(pending);
+        }
+    }
+
+    #[inline]
+    fn finish_round(&mut self) {
+        if let Some(first) = self.first {
+            self.wait_for(first);
+            if !self.more.is_empty() {
+                self.wait_for_more();
+            }
+            self.first = None;
+        }
+    }
+
+    #[inline]
+    fn transfer(&mut self, from: Buffer, to: Buffer, fit: Fit) {
+        if !from.is_at(to) {
+            self.health.transfer(self.place.rank, &from.region(), &to.region(), fit);
+        }
+    }
+
+    #[inline]
+    fn combine(&mut self, reducer: &Reducer, left: Buffer, right: Buffer, out: Buffer) {
+        // SAFETY: all three are buffers of this many of the reducer's datatype.
+        unsafe { self.health.combine(reducer, left.base(), right.base(), out.base(), out.count()) };
+    }
+
+    fn report_disagreement(&mut self, peer: usize) {
+        if let Some(notice) = self.health.report() {
+            let pending = self.wire.send(peer, notice, &mut self.health);
+            self.add(pending);
+            self.finish_round();
+        }
+    }
+
+    fn stop_on_disagreement(&mut self) {
+        self.health.stop_on_disagreement();
+    }
+}
+
+impl Drop for Inline<'_> {
+    /// A waker may panic inside a poll. The buffers must outlast their requests even then.
+    #[inline]
+    fn drop(&mut self) {
+        if self.first.is_some() {
+            std::process::abort();
+        }
+    }
+}
