@@ -1,5 +1,6 @@
 //! The `swath` command, which is `mpiexec` when it is called by that name.
 
+mod bench;
 mod info;
 mod run;
 
@@ -15,6 +16,8 @@ use clap::Parser;
 enum Command {
     /// Start ranks of a program on this host
     Run(run::Options),
+    /// Measure latency, bandwidth, message rate and the cost of harvesting
+    Bench(bench::Options),
     /// List this host's transports and devices, and say which a job would take
     Info,
 }
@@ -33,6 +36,7 @@ fn dispatch() -> Result<u8, Box<dyn Error>> {
     }
     match Command::parse() {
         Command::Run(options) => run::run(options),
+        Command::Bench(options) => bench::run(options),
         Command::Info => info::run(),
     }
 }

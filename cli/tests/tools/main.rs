@@ -1,5 +1,6 @@
 //! `swath info` and `swath bench`, as a user runs them.
 
+mod bench;
 mod info;
 
 use std::process::Command;
