@@ -10,7 +10,7 @@ fn nothing_to_do(requests: &mut [Words]) {
     let mut indices = vec![7];
     assert_eq!(swath::wait_some(requests, &mut indices), Ok(None));
     assert_eq!(swath::test_some(requests, &mut indices), Ok(None));
-    assert_eq!(indices, []);
+    assert!(indices.is_empty());
     assert_eq!(swath::wait_any(requests), None);
     assert_eq!(swath::test_any(requests), Poll::Ready(None));
     assert_eq!(swath::test_all(requests), Ok(true));
