@@ -130,6 +130,11 @@ impl Table {
         self.slot(handle.index()).is_persistent.get()
     }
 
+    /// Whether a ready list holds or awaits a live request.
+    pub fn is_listed(&self, handle: Handle) -> bool {
+        self.entries[handle.index() as usize].list() != 0
+    }
+
     /// Of a finished request.
     #[inline(always)]
     pub fn outcome(&self, handle: Handle) -> Outcome {
