@@ -1,0 +1,77 @@
+//! The exported functions. Each converts its arguments to the types that its body asks for, so the
+//! compiler checks every body against its C prototype.
+//!
+//! The `MPI_` and `PMPI_` names both jump to one private function. Nothing in the library calls
+//! an exported name, so a profiler sees only the program's own calls.
+
+use crate::functions::{Function, Parameter, functions};
+use crate::{Abi, rust_type};
+
+pub(crate) fn in_rust(abi: Abi) -> String {
+    functions(abi).map(|function| entry_point(&function)).collect()
+}
+
+fn entry_point(function: &Function) -> String {
+    let Function { name, module, large, .. } = function;
+    let names: Vec<_> = function.parameters.iter().filter_map(Parameter::name).collect();
+    let types = function.parameters.iter().map(parameter_type);
+    let parameters: String = names.iter().zip(types).map(|(n, t)| format!("{n}: {t}, ")).collect();
+    let returns = rust_type(function.returns.unwrap_or("int")).expect("a known return type");
+    let signature = format!("({parameters}) -> {returns}");
+    let (arguments, statement) = (names.join(", "), statement(function, &names));
+    let export = |name: &str| {
+        format!(
+            "#[unsafe(no_mangle)] unsafe extern \"C\" fn {name}{signature} {{ unsafe {{ shared({arguments}) }} }}"
+        )
+    };
+    format!(
+        "mod {name} {{
+            use super::*;
+            use crate::{module}::*;
+            const LARGE: bool = {large};
+            #[inline(never)] unsafe extern \"C\" fn shared{signature} {{ unsafe {{ {statement} }} }}
+            {}
+            {}
+        }}\n",
+        export(name),
+        export(&format!("P{name}"))
+    )
+}
+
+fn statement(function: &Function, names: &[&str]) -> String {
+    let Function { name, body, extra_arguments, anytime, .. } = function;
+    let owner = owner(function);
+    if function.returns.is_some() {
+        return format!("{body}({})", names.join(", "));
+    }
+    if function.module == "unsupported" {
+        return format!("refuse({name:?}, {anytime}, {owner})");
+    }
+    let convert = |name| format!("FromC::from_c({name}, {name:?})?, ");
+    let arguments: String = names.iter().map(convert).collect();
+    let call = format!("Ok(Outcome::into_verdict({body}({arguments}{extra_arguments})?))");
+    match function.hot {
+        true => format!("enter({name:?}, {anytime}, {owner}, #[inline(always)] || {call})"),
+        false => format!("enter_shared({name:?}, {anytime}, {owner}, &|| {call})"),
+    }
+}
+
+fn owner(function: &Function) -> String {
+    let of_parameter = |parameter: &Parameter| match parameter.base_type() {
+        _ if parameter.indirections() > 0 => None,
+        "MPI_Comm" => Some(format!("Owner::Communicator({})", parameter.name()?)),
+        "MPI_File" => Some(format!("Owner::File({})", parameter.name()?)),
+        _ => None,
+    };
+    let first = || function.parameters.iter().find_map(of_parameter);
+    function.owner.map(str::to_owned).or_else(first).unwrap_or_else(|| "Owner::Nobody".into())
+}
+
+fn parameter_type(parameter: &Parameter) -> String {
+    let Some(base) = rust_type(parameter.base_type()) else {
+        // A callback, or a handle of the tool interface: a pointer either way.
+        return "*const c_void".into();
+    };
+    let pointer = if parameter.is_const() { "*const " } else { "*mut " };
+    pointer.repeat(parameter.indirections()) + &base
+}

@@ -1,0 +1,72 @@
+//! Reads the tables in `abi/tables`, and writes what follows from them: each library's constants
+//! and entry points, and the header of the standard ABI. A malformed table stops the build.
+
+mod constants;
+mod entry_points;
+mod functions;
+
+use std::{env, fs, io, path::Path};
+
+/// A binary interface: the values of constants and handles, and the layout of a status.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Abi {
+    Mpich,
+    Standard,
+}
+
+/// The whole build script of a library.
+pub fn build(abi: Abi) -> io::Result<()> {
+    let soname = match abi {
+        Abi::Mpich => "libmpi.so.12",
+        Abi::Standard => "libmpi_abi.so.1",
+    };
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname}");
+    // Helper threads run the library's code until the process ends, so `dlclose` must leave it.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+    println!("cargo::rustc-check-cfg=cfg(mpich)");
+    if abi == Abi::Mpich {
+        println!("cargo::rustc-cfg=mpich");
+    }
+    let folder = env::var_os("OUT_DIR").expect("Cargo runs this");
+    fs::write(Path::new(&folder).join("constants.rs"), constants::in_rust(abi))?;
+    fs::write(Path::new(&folder).join("entry_points.rs"), entry_points::in_rust(abi))
+}
+
+/// `template`, with the standard ABI's declarations in place of its markers.
+pub fn header(template: &str) -> String {
+    template
+        .replace("@CONSTANTS@\n", &constants::in_c())
+        .replace("@FUNCTIONS@\n", &functions::in_c("MPI_"))
+        .replace("@EXTENSIONS@\n", &functions::in_c("MPIX_"))
+}
+
+/// The rows of a table, each with the heading that it is under.
+fn rows(table: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let mut heading = "";
+    let lines = table.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.filter_map(move |line| match line.strip_prefix('[') {
+        Some(rest) => {
+            heading = rest.split_once(']').expect("a heading ends with ]").0;
+            None
+        }
+        None => Some((heading, line)),
+    })
+}
+
+/// The Rust type of a C type that is not a pointer, if the libraries have one.
+fn rust_type(c_type: &str) -> Option<String> {
+    Some(match c_type {
+        "void" => "c_void".into(),
+        "char" => "c_char".into(),
+        "double" => "f64".into(),
+        "int" | "MPI_Fint" => "c_int".into(),
+        "MPI_Aint" | "MPI_Count" | "MPI_Offset" => "i64".into(),
+        "MPI_Status" | "MPI_F08_status" => "crate::Status".into(),
+        "MPI_Comm" | "MPI_Datatype" | "MPI_Errhandler" | "MPI_File" | "MPI_Group" | "MPI_Info"
+        | "MPI_Message" | "MPI_Op" | "MPI_Request" | "MPI_Win" | "MPIX_Queue" => {
+            format!("Handle<crate::{}>", c_type.split_once('_')?.1)
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,143 @@
+//! The way into every function and out of it: no call outside MPI, no panic into C, and each error
+//! to its handler.
+
+use std::any::Any;
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use swath::raw::completion::Verdict;
+use swath::raw::{Reporter, abort};
+use swath::{Error, Result};
+
+use super::{Handle, Object, Out};
+use crate::constants::*;
+use crate::environment::{is_running, moment};
+use crate::error_codes::{code_of, coded};
+use crate::handlers::{Handled, report_without_file};
+use crate::{Comm, File, Message};
+
+/// Whose handler gets the errors of a call.
+pub(crate) enum Owner {
+    Nobody,
+    Communicator(Handle<Comm>),
+    File(Handle<File>),
+    Known(Arc<Reporter>),
+}
+
+/// The handle at `pointer`, which may be null.
+fn handle_at<T: Object>(pointer: *mut Handle<T>) -> Handle<T> {
+    Out::new(pointer, "").map_or(T::NULL, |handle| handle.get())
+}
+
+impl Owner {
+    pub(crate) const NO_FILE: Self = Self::File(MPI_FILE_NULL);
+
+    pub(crate) fn communicator_at(comm: *mut Handle<Comm>) -> Self {
+        Self::Communicator(handle_at(comm))
+    }
+
+    /// Looks now, since even a close that fails frees the handle.
+    pub(crate) fn file_at(file: *mut Handle<File>) -> Self {
+        let file = File::table().get(handle_at(file));
+        file.map_or(Self::NO_FILE, |file| Self::Known(file.reporter()))
+    }
+
+    /// Looks now, since receiving the message frees its handle.
+    pub(crate) fn of_message(message: *mut Handle<Message>) -> Self {
+        let message = Message::table().get(handle_at(message));
+        message.map_or(Self::Nobody, |message| Self::Known(Reporter::of(&message.channel)))
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn raise(self, routine: &str, error: Error) -> c_int {
+        let code = code_of(&error);
+        if !is_running() {
+            abort(code, format_args!("{routine}: {error}"));
+        }
+        let reporter = match self {
+            Self::Nobody => Reporter::fallback(),
+            Self::Communicator(comm) => {
+                Comm::table().get(comm).map(Comm::reporter).or_else(Reporter::fallback)
+            }
+            Self::File(file) => File::table().get(file).map(File::reporter),
+            Self::Known(reporter) => Some(reporter),
+        };
+        match reporter {
+            Some(reporter) => drop(reporter.report(routine, error)),
+            None => report_without_file(routine, &error),
+        }
+        code
+    }
+}
+
+/// What a body returns when its arguments were good: nothing, or the errors of requests, which go
+/// to their own handlers.
+pub(crate) trait Outcome {
+    fn into_verdict(self) -> Verdict;
+}
+
+impl Outcome for () {
+    #[inline(always)]
+    fn into_verdict(self) -> Verdict {
+        Verdict::default()
+    }
+}
+
+impl Outcome for Verdict {
+    #[inline(always)]
+    fn into_verdict(self) -> Verdict {
+        self
+    }
+}
+
+#[inline(always)]
+pub(crate) fn enter(
+    routine: &'static str,
+    anytime: bool,
+    owner: Owner,
+    body: impl FnOnce() -> Result<Verdict>,
+) -> c_int {
+    if !anytime && !is_running() {
+        return owner.raise(routine, outside());
+    }
+    match catch_unwind(AssertUnwindSafe(
+        #[inline(always)]
+        || {
+            body().map(
+                |verdict| if verdict.is_clean() { MPI_SUCCESS } else { report(verdict, routine) },
+            )
+        },
+    )) {
+        Ok(Ok(code)) => code,
+        Ok(Err(error)) => owner.raise(routine, error),
+        Err(panic) => owner.raise(routine, internal(panic)),
+    }
+}
+
+#[inline(never)]
+pub(crate) fn enter_shared(
+    routine: &'static str,
+    anytime: bool,
+    owner: Owner,
+    body: &dyn Fn() -> Result<Verdict>,
+) -> c_int {
+    enter(routine, anytime, owner, body)
+}
+
+#[cold]
+fn report(verdict: Verdict, routine: &str) -> c_int {
+    verdict.report(routine).map_or_else(|error| code_of(&error), |()| MPI_SUCCESS)
+}
+
+#[cold]
+fn outside() -> Error {
+    coded(MPI_ERR_OTHER, format!("the call is not allowed {}", moment()))
+}
+
+#[cold]
+fn internal(panic: Box<dyn Any + Send>) -> Error {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+    coded(MPI_ERR_INTERN, format!("a bug in Swath: {}", text.unwrap_or("no description")))
+}

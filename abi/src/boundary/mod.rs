@@ -1,0 +1,22 @@
+//! What every function shares: handles, the conversion of arguments, and the way in and out.
+
+mod arguments;
+mod arrays;
+mod entry;
+mod handle;
+mod table;
+mod text;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub(crate) use arguments::{Address, Callback, FromC, Out, WideOut, fail, from_c, natural, null};
+pub(crate) use arrays::{Array, Integers};
+pub(crate) use entry::{Outcome, Owner, enter, enter_shared};
+pub(crate) use handle::{Bits, Handle, Held, Kind, Object, object};
+pub(crate) use table::Table;
+pub(crate) use text::{Name, TextOut};
+
+/// No callback runs under these locks, and each change is one step, so a panic spoils nothing.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,206 @@
+//! Communicators.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+
+use swath::raw::{Reporter, Runtime, create};
+use swath::{Communicator, ErrorClass, Result};
+
+use crate::attributes::{self, Attributes, Carrier};
+use crate::boundary::{Bits, Handle, Name, Object, Out, TextOut, fail, lock, natural, object};
+use crate::constants::*;
+use crate::error_codes::LAST_USED;
+use crate::handlers::{Handled, HandlerSlot, adopt};
+use crate::{Group, Info, Request, buffers, group};
+
+pub(crate) struct Comm {
+    pub(crate) core: Communicator,
+    handler: HandlerSlot,
+    name: Name,
+    attributes: Attributes,
+    hints: Info,
+}
+
+object!(Comm as Bits, 0x75, "a communicator", MPI_ERR_COMM, MPI_COMM_NULL);
+
+type New = Out<Handle<Comm>>;
+
+static UNIVERSE_SIZE: AtomicI32 = AtomicI32::new(0);
+
+pub(crate) fn define(runtime: &Runtime) -> Result<()> {
+    UNIVERSE_SIZE.store(runtime.world.size() as c_int, Relaxed);
+    for (handle, core, name) in [
+        (MPI_COMM_WORLD, &runtime.world, "MPI_COMM_WORLD"),
+        (MPI_COMM_SELF, &runtime.alone, "MPI_COMM_SELF"),
+    ] {
+        let comm = Comm::new(core.clone());
+        *lock(&comm.handler) = Some(MPI_ERRORS_ARE_FATAL.hold("errhandler")?);
+        comm_set_name(&comm, name.as_bytes())?;
+        Comm::table().define(handle, comm);
+    }
+    Ok(())
+}
+
+impl Comm {
+    fn new(core: Communicator) -> Self {
+        let (handler, name, attributes, hints) = Default::default();
+        Self { core, handler, name, attributes, hints }
+    }
+
+    /// The handle of a communicator that was made from this one, if this process is in it.
+    pub(crate) fn child(&self, core: impl Into<Option<Communicator>>) -> Result<Handle<Self>> {
+        core.into().map_or(Ok(MPI_COMM_NULL), |core| adopt(Self::new(core), &self.handler))
+    }
+}
+
+impl Handled for Comm {
+    fn reporter(&self) -> Arc<Reporter> {
+        self.core.reporter().clone()
+    }
+
+    fn slot(&self) -> &HandlerSlot {
+        &self.handler
+    }
+}
+
+impl Carrier for Comm {
+    fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+
+    fn predefined(&self, key: c_int) -> Option<&'static AtomicI32> {
+        static TAG_LIMIT: AtomicI32 = AtomicI32::new(i32::MAX);
+        static EVERY_RANK: AtomicI32 = AtomicI32::new(MPI_ANY_SOURCE);
+        static NO_RANK: AtomicI32 = AtomicI32::new(MPI_PROC_NULL);
+        static ZERO: AtomicI32 = AtomicI32::new(0);
+        match key {
+            MPI_TAG_UB => Some(&TAG_LIMIT),
+            MPI_IO => Some(&EVERY_RANK),
+            MPI_HOST => Some(&NO_RANK),
+            MPI_WTIME_IS_GLOBAL | MPI_APPNUM => Some(&ZERO),
+            MPI_UNIVERSE_SIZE => Some(&UNIVERSE_SIZE),
+            MPI_LASTUSEDCODE => Some(&LAST_USED),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) fn comm_size(comm: &Comm, size: Out<c_int>) -> Result<()> {
+    size.give(comm.core.size() as c_int)
+}
+
+pub(crate) fn comm_rank(comm: &Comm, rank: Out<c_int>) -> Result<()> {
+    rank.give(comm.core.rank() as c_int)
+}
+
+pub(crate) fn comm_group(comm: &Comm, group: Out<Handle<Group>>) -> Result<()> {
+    group::give(comm.core.group(), group)
+}
+
+pub(crate) fn comm_compare(left: &Comm, right: &Comm, result: Out<c_int>) -> Result<()> {
+    result.give(group::similarity(left.core.compare(&right.core)))
+}
+
+/// There are only intracommunicators.
+pub(crate) fn comm_test_inter(_: &Comm, flag: Out<c_int>) -> Result<()> {
+    flag.give(false)
+}
+
+/// No process is spawned.
+pub(crate) fn comm_get_parent(parent: New) -> Result<()> {
+    parent.give(MPI_COMM_NULL)
+}
+
+fn duplicate(of: Handle<Comm>, core: Communicator, hints: Option<&Info>, new: New) -> Result<()> {
+    let copy = of.get("comm")?.child(core)?;
+    copy.get("newcomm")?.hints.update(hints);
+    new.set(MPI_COMM_NULL);
+    new.give(attributes::inherit(of, copy)?)
+}
+
+pub(crate) fn comm_dup(comm: Handle<Comm>, new: New) -> Result<()> {
+    comm_dup_with_info(comm, None, new)
+}
+
+pub(crate) fn comm_dup_with_info(comm: Handle<Comm>, hints: Option<&Info>, new: New) -> Result<()> {
+    duplicate(comm, create::duplicate(&comm.get("comm")?.core)?, hints, new)
+}
+
+pub(crate) fn comm_idup(comm: Handle<Comm>, new: New, request: Out<Handle<Request>>) -> Result<()> {
+    comm_idup_with_info(comm, None, new, request)
+}
+
+pub(crate) fn comm_idup_with_info(
+    comm: Handle<Comm>,
+    hints: Option<&Info>,
+    new: New,
+    request: Out<Handle<Request>>,
+) -> Result<()> {
+    let (core, started) = create::start_duplicate(&comm.get("comm")?.core)?;
+    request.issue(started)?;
+    duplicate(comm, core, hints, new)
+}
+
+pub(crate) fn comm_create(comm: &Comm, group: &Group, new: New) -> Result<()> {
+    new.give(comm.child(create::from_group(&comm.core, &group.0)?)?)
+}
+
+pub(crate) fn comm_create_group(comm: &Comm, group: &Group, tag: c_int, new: New) -> Result<()> {
+    let tag = natural(tag, "tag", ErrorClass::Tag)?;
+    new.give(comm.child(create::among(&comm.core, &group.0, tag as _)?)?)
+}
+
+pub(crate) fn comm_split(comm: &Comm, colour: c_int, key: i64, new: New) -> Result<()> {
+    let colour = match colour {
+        MPI_UNDEFINED => None,
+        _ => Some(natural(colour, "color", ErrorClass::Argument)? as i64),
+    };
+    new.give(comm.child(create::split(&comm.core, colour, key)?)?)
+}
+
+pub(crate) fn comm_split_type(
+    comm: &Comm,
+    kind: c_int,
+    key: i64,
+    hints: Option<&Info>,
+    new: New,
+) -> Result<()> {
+    let resource = hints.and_then(|hints| hints.get(b"mpi_hw_resource_type"));
+    let takes_part = match kind {
+        MPI_COMM_TYPE_SHARED => true,
+        MPI_COMM_TYPE_HW_GUIDED | MPI_COMM_TYPE_RESOURCE_GUIDED => {
+            resource.is_some_and(|resource| resource == b"mpi_shared_memory")
+        }
+        MPI_COMM_TYPE_HW_UNGUIDED | MPI_UNDEFINED => false,
+        _ => return fail(ErrorClass::Argument, format!("{kind} is not a split type")),
+    };
+    new.give(comm.child(create::split_by_host(&comm.core, takes_part, key)?)?)
+}
+
+pub(crate) fn comm_free(comm: New) -> Result<()> {
+    let handle = comm.get();
+    let held = handle.freeable("comm").and_then(|_| handle.hold("comm"))?;
+    attributes::clear(handle)?;
+    buffers::forget(&held);
+    comm.give(handle.release())
+}
+
+pub(crate) fn comm_set_name(comm: &Comm, name: &[u8]) -> Result<()> {
+    comm.name.set(name);
+    comm.core.set_name(&String::from_utf8_lossy(name));
+    Ok(())
+}
+
+pub(crate) fn comm_get_name(comm: &Comm, name: TextOut, length: Out<c_int>) -> Result<()> {
+    comm.name.give(name, length)
+}
+
+pub(crate) fn comm_set_info(comm: &Comm, hints: Option<&Info>) -> Result<()> {
+    comm.hints.update(hints);
+    Ok(())
+}
+
+pub(crate) fn comm_get_info(comm: &Comm, info: Out<Handle<Info>>) -> Result<()> {
+    crate::info::info_dup(&comm.hints, info)
+}

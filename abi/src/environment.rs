@@ -1,0 +1,170 @@
+//! Start-up and its end, versions, clocks and memory.
+
+use std::ffi::{c_char, c_int};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::thread::{self, ThreadId};
+
+use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+use swath::raw::{self, Runtime, Unsent, Usage, memory};
+use swath::{ErrorClass, ErrorHandler, Result};
+
+use crate::boundary::{Address, Array, Handle, Object, Out, TextOut, fail, natural};
+use crate::constants::*;
+use crate::error_codes::coded;
+use crate::{Comm, Info, attributes, communicator, datatype, group, handlers, operation};
+
+const NOT_STARTED: u8 = 0;
+const RUNNING: u8 = 1;
+const FINALIZED: u8 = 2;
+
+static STAGE: AtomicU8 = AtomicU8::new(NOT_STARTED);
+/// The thread that started MPI, and the level that it was given.
+static THREADING: OnceLock<(ThreadId, c_int)> = OnceLock::new();
+
+#[inline(always)]
+pub(crate) fn is_running() -> bool {
+    // Pairs with the release in `start`.
+    STAGE.load(Acquire) == RUNNING
+}
+
+pub(crate) fn moment() -> &'static str {
+    match STAGE.load(Acquire) {
+        NOT_STARTED => "before MPI_Init",
+        RUNNING => "after MPI_Init",
+        _ => "after MPI_Finalize",
+    }
+}
+
+pub(crate) fn host_name() -> Vec<u8> {
+    swath_launch::host_name().into()
+}
+
+fn start(level: c_int) -> Result<()> {
+    if STAGE.load(Acquire) != NOT_STARTED {
+        return fail(ErrorClass::Other, format!("MPI cannot be started {}", moment()));
+    }
+    let is_threaded = level == MPI_THREAD_MULTIPLE;
+    let usage = Usage { is_threaded, has_progress_thread: false, handler: ErrorHandler::Fatal };
+    // SAFETY: below the highest level, the program has promised that its calls never overlap.
+    let runtime = unsafe { raw::start(usage) }?;
+    THREADING.get_or_init(|| (thread::current().id(), level));
+    handlers::define()?;
+    communicator::define(runtime)?;
+    datatype::predefined::define();
+    group::define();
+    operation::define();
+    let environment = Info::of_environment();
+    environment.set(b"maxprocs", runtime.world.size().to_string().as_bytes());
+    Info::table().define(MPI_INFO_ENV, environment);
+    STAGE.store(RUNNING, Release);
+    Ok(())
+}
+
+type Arguments = Array<*mut *mut c_char>;
+
+pub(crate) fn init(_: Array<c_int>, _: Arguments) -> Result<()> {
+    start(MPI_THREAD_SINGLE)
+}
+
+pub(crate) fn init_thread(
+    _: Array<c_int>,
+    _: Arguments,
+    required: c_int,
+    provided: Out<c_int>,
+) -> Result<()> {
+    let mut lower = [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED].into_iter();
+    let level = lower.find(|&level| level >= required).unwrap_or(MPI_THREAD_MULTIPLE);
+    start(level).and_then(|()| provided.give(level))
+}
+
+pub(crate) fn initialized(flag: Out<c_int>) -> Result<()> {
+    flag.give(STAGE.load(Acquire) != NOT_STARTED)
+}
+
+/// The callbacks of the attributes still have all of MPI.
+pub(crate) fn finalize() -> Result<()> {
+    attributes::clear(MPI_COMM_SELF)?;
+    attributes::clear(MPI_COMM_WORLD)?;
+    Runtime::get().finalize(Unsent::Deliver)?;
+    STAGE.store(FINALIZED, Release);
+    Ok(())
+}
+
+pub(crate) fn finalized(flag: Out<c_int>) -> Result<()> {
+    flag.give(STAGE.load(Acquire) == FINALIZED)
+}
+
+/// Ends the whole job, whatever the communicator.
+pub(crate) fn abort(_: Handle<Comm>, code: c_int) -> Result<()> {
+    raw::abort(code, format_args!("MPI_Abort was called with the code {code}"))
+}
+
+pub(crate) fn query_thread(provided: Out<c_int>) -> Result<()> {
+    provided.give(THREADING.wait().1)
+}
+
+pub(crate) fn is_thread_main(flag: Out<c_int>) -> Result<()> {
+    flag.give(THREADING.wait().0 == thread::current().id())
+}
+
+pub(crate) fn get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result<()> {
+    version.set(MPI_VERSION);
+    subversion.give(MPI_SUBVERSION)
+}
+
+pub(crate) fn get_library_version(version: TextOut, length: Out<c_int>) -> Result<()> {
+    let text = concat!("Swath ", env!("CARGO_PKG_VERSION"));
+    length.give(version.write(text, MPI_MAX_LIBRARY_VERSION_STRING))
+}
+
+pub(crate) fn abi_get_version(major: Out<c_int>, minor: Out<c_int>) -> Result<()> {
+    let version = if cfg!(mpich) { (-1, -1) } else { (1, 0) };
+    major.set(version.0);
+    minor.give(version.1)
+}
+
+pub(crate) fn abi_get_info(info: Out<Handle<Info>>) -> Result<()> {
+    Info::of(["mpi_aint_size", "mpi_count_size", "mpi_offset_size"].map(|key| (key, "8")))
+        .give(info)
+}
+
+pub(crate) fn get_processor_name(name: TextOut, length: Out<c_int>) -> Result<()> {
+    length.give(name.write(host_name(), MPI_MAX_PROCESSOR_NAME))
+}
+
+/// Lists no resource, since no split by one is offered.
+pub(crate) fn get_hw_resource_info(info: Out<Handle<Info>>) -> Result<()> {
+    Info::default().give(info)
+}
+
+pub(crate) fn alloc_mem(size: i64, _: Option<&Info>, base: Out<Address>) -> Result<()> {
+    let start = memory::allocate(natural(size, "size", ErrorClass::Argument)?);
+    base.give(Address(start.map_err(|error| coded(MPI_ERR_NO_MEM, error.to_string()))?.as_ptr()))
+}
+
+pub(crate) fn free_mem(base: Address) -> Result<()> {
+    if base == Address::NULL {
+        return Ok(());
+    }
+    // SAFETY: the program has finished with the memory.
+    unsafe { memory::free(base.0) }.map_err(|error| coded(MPI_ERR_BASE, error.to_string()))
+}
+
+fn seconds(time: Timespec) -> f64 {
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+pub(crate) fn wtime() -> f64 {
+    seconds(clock_gettime(ClockId::Monotonic))
+}
+
+pub(crate) fn wtick() -> f64 {
+    seconds(clock_getres(ClockId::Monotonic))
+}
+
+/// Exists for profilers to wrap.
+pub(crate) fn pcontrol(_level: c_int) -> c_int {
+    MPI_SUCCESS
+}

@@ -1,0 +1,72 @@
+//! The C interface, built once for each ABI.
+//!
+//! `tables/functions.txt` lists every function and names its body. The entry point that is made
+//! from a row converts the arguments (`boundary::arguments`), calls the body, and hands an error to
+//! the right handler (`boundary::entry`). A body checks what is left, calls `swath` and converts
+//! back.
+
+// A body has the parameters that the standard gives its function.
+#![allow(clippy::too_many_arguments)]
+
+mod attributes;
+mod boundary;
+mod buffers;
+mod collective;
+mod communicator;
+mod completion;
+mod conversions;
+mod datatype;
+mod environment;
+mod error_codes;
+mod file;
+mod group;
+mod handlers;
+mod info;
+#[cfg(mpich)]
+mod mpich;
+mod operation;
+mod point_to_point;
+mod probes;
+mod queue;
+mod request;
+mod status;
+mod topology;
+mod unsupported;
+
+use communicator::Comm;
+use conversions::Win;
+use datatype::Datatype;
+use file::File;
+use group::Group;
+use handlers::Errhandler;
+use info::Info;
+use operation::Op;
+use probes::Message;
+use queue::Queue;
+use request::Request;
+use status::Status;
+
+/// This ABI's values, from `tables/constants.txt`.
+#[allow(dead_code)]
+mod constants {
+    use std::ffi::c_int;
+
+    use crate::boundary::Handle;
+
+    include!(concat!(env!("OUT_DIR"), "/constants.rs"));
+}
+
+/// Their safety contract is the MPI standard's.
+#[allow(non_snake_case, unused, clippy::undocumented_unsafe_blocks, clippy::needless_question_mark)]
+mod entry_points {
+    use std::ffi::{c_char, c_int, c_void};
+
+    use swath::raw::completion::Mode;
+    use swath::raw::{Access, Kind};
+
+    use crate::boundary::{FromC, Handle, Outcome, Owner, enter, enter_shared};
+    use crate::collective::Ending::Blocking;
+    use crate::{Comm, Datatype, File};
+
+    include!(concat!(env!("OUT_DIR"), "/entry_points.rs"));
+}

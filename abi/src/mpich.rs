@@ -1,0 +1,100 @@
+//! What binaries that were built against MPICH need beyond the standard: its data symbols, the
+//! functions that MPI 3.0 removed, and the hooks of its C++ bindings.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use swath::Result;
+
+use crate::attributes::{CopyProxy, DeleteProxy, KEYS, Proxies};
+use crate::boundary::{Address, Callback, Handle, Object, Out, lock};
+pub(crate) use crate::datatype::constructors::{IN_BYTES, indexed, structure, vector};
+pub(crate) use crate::datatype::get_address;
+pub(crate) use crate::handlers::{create_errhandler, get_errhandler, set_errhandler};
+use crate::{Datatype, Errhandler, Op};
+
+static WEIGHTS: [c_int; 2] = [0; 2];
+
+#[unsafe(no_mangle)]
+static MPI_UNWEIGHTED: &c_int = &WEIGHTS[0];
+#[unsafe(no_mangle)]
+static MPI_WEIGHTS_EMPTY: &c_int = &WEIGHTS[1];
+
+#[unsafe(no_mangle)]
+static MPI_T_PVAR_ALL_HANDLES: Address = Address(std::ptr::dangling_mut());
+
+// Only Fortran's start-up would give these a value.
+#[unsafe(no_mangle)]
+static MPI_F_STATUS_IGNORE: Address = Address::NULL;
+#[unsafe(no_mangle)]
+static MPI_F_STATUSES_IGNORE: Address = Address::NULL;
+#[unsafe(no_mangle)]
+static MPI_F08_STATUS_IGNORE: Address = Address::NULL;
+#[unsafe(no_mangle)]
+static MPI_F08_STATUSES_IGNORE: Address = Address::NULL;
+
+pub(crate) fn type_extent(datatype: &Datatype, extent: Out<i64>) -> Result<()> {
+    extent.give(datatype.core.extent() as i64)
+}
+
+pub(crate) fn type_lb(datatype: &Datatype, bound: Out<i64>) -> Result<()> {
+    bound.give(datatype.core.lower_bound() as i64)
+}
+
+pub(crate) fn type_ub(datatype: &Datatype, bound: Out<i64>) -> Result<()> {
+    bound.give((datatype.core.lower_bound() + datatype.core.extent()) as i64)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn MPII_Keyval_set_proxy(number: c_int, copy: CopyProxy, delete: DeleteProxy) {
+    if let Some(key) = lock(&KEYS).get(&number) {
+        key.proxies.get_or_init(|| Proxies { copy, delete });
+    }
+}
+
+type Destructor = Option<Callback<unsafe extern "C" fn(Address)>>;
+
+/// What an `_x` callback is given, destroyed with the last use of the callback.
+struct State(Address, Destructor);
+
+impl State {
+    fn address(&self) -> Address {
+        self.0
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        if let Some(Callback(destroy)) = self.1 {
+            // SAFETY: the program gave this function for this purpose.
+            unsafe { destroy(self.0) };
+        }
+    }
+}
+
+pub(crate) fn op_create_x(
+    user: Callback<unsafe extern "C" fn(*const u8, *mut u8, usize, Handle<Datatype>, Address)>,
+    destructor: Destructor,
+    commutative: bool,
+    state: Address,
+    op: Out<Handle<Op>>,
+) -> Result<()> {
+    let state = State(state, destructor);
+    // SAFETY: the program gave this function for this purpose.
+    let function = Arc::new(move |input, inout, count, datatype| unsafe {
+        user.0(input, inout, count, datatype, state.address());
+    });
+    op.give(Op::table().insert(Op::User { function, commutative, largest_count: usize::MAX })?)
+}
+
+pub(crate) fn create_errhandler_x<T: Object>(
+    user: Callback<unsafe extern "C" fn(Handle<T>, c_int, Address)>,
+    destructor: Destructor,
+    state: Address,
+    handler: Out<Handle<Errhandler>>,
+) -> Result<()> {
+    let state = State(state, destructor);
+    // SAFETY: the program gave this function for this purpose.
+    let function = move |owner, code| unsafe { user.0(owner, code, state.address()) };
+    Errhandler::give_user(function, handler)
+}

@@ -1,0 +1,126 @@
+//! Reduction operations.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use swath::Result;
+use swath::raw::{Operation, Predefined, Reducer};
+
+use crate::Datatype;
+use crate::boundary::{Address, Bits, Callback, Handle, Object, Out, object};
+use crate::constants::*;
+use crate::datatype::Committed;
+
+/// Sets `inout = input op inout`, for a count of a datatype.
+type Function = dyn Fn(*const u8, *mut u8, usize, Handle<Datatype>) + Send + Sync;
+
+pub(crate) enum Op {
+    Predefined(Operation),
+    User { function: Arc<Function>, commutative: bool, largest_count: usize },
+}
+
+object!(Op as Bits, 0x72, "an operation", MPI_ERR_OP, MPI_OP_NULL);
+
+pub(crate) fn define() {
+    for (handle, operation) in [
+        (MPI_SUM, Predefined::Sum),
+        (MPI_PROD, Predefined::Product),
+        (MPI_MIN, Predefined::Min),
+        (MPI_MAX, Predefined::Max),
+        (MPI_BAND, Predefined::BitAnd),
+        (MPI_BOR, Predefined::BitOr),
+        (MPI_BXOR, Predefined::BitXor),
+        (MPI_LAND, Predefined::And),
+        (MPI_LOR, Predefined::Or),
+        (MPI_LXOR, Predefined::Xor),
+        (MPI_MINLOC, Predefined::MinLocation),
+        (MPI_MAXLOC, Predefined::MaxLocation),
+        (MPI_REPLACE, Predefined::Replace),
+        (MPI_NO_OP, Predefined::NoOp),
+    ] {
+        Op::table().define(handle, Op::Predefined(Operation::predefined(operation)));
+    }
+}
+
+impl Op {
+    #[inline]
+    pub(crate) fn bind(&self, datatype: Committed) -> Result<Reducer> {
+        match self {
+            Self::Predefined(operation) => operation.bind(datatype.core),
+            Self::User { function, commutative, largest_count } => {
+                bind_user(function.clone(), *commutative, *largest_count, datatype)
+            }
+        }
+    }
+}
+
+/// Holds the datatype's handle, which the function is given, for as long as the reduction runs.
+fn bind_user(
+    function: Arc<Function>,
+    commutative: bool,
+    largest_count: usize,
+    datatype: Committed,
+) -> Result<Reducer> {
+    let held = datatype.handle.hold("datatype")?;
+    let in_pieces = move |input: *const u8, inout: *mut u8, count: usize| {
+        for first in (0..count).step_by(largest_count) {
+            let (offset, count) = (first as isize * held.core.extent(), count - first);
+            let (input, inout) = (input.wrapping_offset(offset), inout.wrapping_offset(offset));
+            function(input, inout, count.min(largest_count), held.handle);
+        }
+    };
+    Operation::user(commutative, in_pieces).bind(datatype.core)
+}
+
+type UserFunction<Count> =
+    unsafe extern "C" fn(*const u8, *mut u8, *mut Count, *mut Handle<Datatype>);
+
+pub(crate) fn op_create(
+    Callback(user): Callback<UserFunction<c_int>>,
+    commutative: bool,
+    op: Out<Handle<Op>>,
+) -> Result<()> {
+    // SAFETY: the program gave this function for this purpose.
+    let function = Arc::new(move |input, inout, count, mut datatype| unsafe {
+        user(input, inout, &mut (count as c_int), &mut datatype);
+    });
+    op.give(Op::table().insert(Op::User { function, commutative, largest_count: i32::MAX as _ })?)
+}
+
+pub(crate) fn op_create_c(
+    Callback(user): Callback<UserFunction<usize>>,
+    commutative: bool,
+    op: Out<Handle<Op>>,
+) -> Result<()> {
+    // SAFETY: the program gave this function for this purpose.
+    let function = Arc::new(move |input, inout, mut count, mut datatype| unsafe {
+        user(input, inout, &mut count, &mut datatype);
+    });
+    op.give(Op::table().insert(Op::User { function, commutative, largest_count: usize::MAX })?)
+}
+
+pub(crate) fn op_free(op: Out<Handle<Op>>) -> Result<()> {
+    op.get().freeable("op")?;
+    op.give(op.get().release())
+}
+
+pub(crate) fn op_commutative(op: &Op, flag: Out<c_int>) -> Result<()> {
+    flag.give(match op {
+        Op::Predefined(operation) => operation.is_commutative(),
+        Op::User { commutative, .. } => *commutative,
+    })
+}
+
+pub(crate) fn reduce_local(
+    input: Address,
+    inout: Address,
+    count: usize,
+    datatype: Committed,
+    op: &Op,
+) -> Result<()> {
+    let (input, inout) = (datatype.base(input, count)?, datatype.base(inout, count)?);
+    datatype.core.span(count)?;
+    // SAFETY: the program passes `count` of the datatype in each buffer.
+    unsafe { op.bind(datatype)?.apply(input, inout, count) };
+    Ok(())
+}

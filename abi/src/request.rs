@@ -1,0 +1,131 @@
+//! Request handles, which are core's own; starting, cancelling and freeing; generalized requests.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use swath::raw::completion::{self, Completion, Listed, Verdict};
+use swath::raw::{self, Callbacks, Completer, Reporter, Runtime};
+use swath::{ErrorClass, Result};
+
+use crate::boundary::{Address, Array, Bits, Callback, Handle, Kind, Out, fail};
+use crate::completion::{List, engine};
+use crate::constants::*;
+use crate::error_codes::returned;
+use crate::status::StatusOut;
+use crate::{Status, buffers};
+
+pub(crate) enum Request {}
+
+impl Kind for Request {
+    type Bits = Bits;
+}
+
+impl Out<Handle<Request>> {
+    /// Gives a new request out. Core looks for it at this address first when it has finished.
+    #[inline(always)]
+    pub(crate) fn issue(&self, handle: raw::Handle) -> Result<()> {
+        engine().table().note_address(handle, self.as_ptr().addr());
+        self.give(Handle::new(handle.to_bits()))
+    }
+}
+
+impl Handle<Request> {
+    #[inline(always)]
+    pub(crate) fn listed(self) -> Listed {
+        match self.bits().try_into().ok().and_then(raw::Handle::from_bits) {
+            Some(handle) => Listed::Handle(handle),
+            None if self == MPI_REQUEST_NULL => Listed::Null,
+            None => Listed::Foreign,
+        }
+    }
+
+    /// Core's handle, which may be stale.
+    pub(crate) fn in_core(self) -> Result<raw::Handle> {
+        match self.listed() {
+            Listed::Handle(handle) => Ok(handle),
+            Listed::Null => fail(ErrorClass::Request, "request is MPI_REQUEST_NULL"),
+            Listed::Foreign => fail(ErrorClass::Request, format!("{self} is not a request")),
+        }
+    }
+}
+
+fn start_list(list: List) -> Result<Verdict> {
+    Ok(completion::start_all(engine(), &list, |_, operation| {
+        buffers::send(&operation.channel, &operation.region, operation.peer, operation.tag)
+    }))
+}
+
+pub(crate) fn start(request: Out<Handle<Request>>) -> Result<Verdict> {
+    start_list(List::of_one(request.as_ptr(), StatusOut::IGNORED))
+}
+
+pub(crate) fn startall(count: usize, requests: Array<Handle<Request>>) -> Result<Verdict> {
+    start_list(List::new(requests, count, StatusOut::IGNORED)?)
+}
+
+pub(crate) fn cancel(request: Out<Handle<Request>>) -> Result<Verdict> {
+    // SAFETY: the standard has the program keep a request that it cancels.
+    Ok(unsafe { completion::cancel(engine(), request.get().in_core()?) })
+}
+
+pub(crate) fn request_free(request: Out<Handle<Request>>) -> Result<Verdict> {
+    let handle = request.get().in_core()?;
+    request.set(MPI_REQUEST_NULL);
+    // SAFETY: the standard forbids two threads to complete or free one request.
+    Ok(unsafe { completion::free(engine(), handle, ()) })
+}
+
+type QueryFunction = Callback<unsafe extern "C" fn(Address, *mut Status) -> c_int>;
+type FreeFunction = Callback<unsafe extern "C" fn(Address) -> c_int>;
+type CancelFunction = Callback<unsafe extern "C" fn(Address, c_int) -> c_int>;
+
+struct Generalized {
+    query: QueryFunction,
+    free: FreeFunction,
+    cancel: CancelFunction,
+    state: Address,
+}
+
+impl Callbacks for Generalized {
+    fn query(&self, status: &mut swath::Status) -> Result<()> {
+        let mut filled = Status::default();
+        filled.fill(*status);
+        // SAFETY: the program gave this function for this purpose.
+        let code = unsafe { self.query.0(self.state, &mut filled) };
+        *status = filled.in_core();
+        returned(code, "query")
+    }
+
+    fn free(&self) -> Result<()> {
+        // SAFETY: as above.
+        returned(unsafe { self.free.0(self.state) }, "free")
+    }
+
+    fn cancel(&self, is_complete: bool) -> Result<()> {
+        // SAFETY: as above.
+        returned(unsafe { self.cancel.0(self.state, is_complete.into()) }, "cancel")
+    }
+}
+
+pub(crate) fn grequest_start(
+    query: QueryFunction,
+    free: FreeFunction,
+    cancel: CancelFunction,
+    state: Address,
+    request: Out<Handle<Request>>,
+) -> Result<()> {
+    // It has no communicator, so it takes the one that gets such errors.
+    let Runtime { world, alone, .. } = Runtime::get();
+    let is_alone = Reporter::fallback().is_some_and(|it| Arc::ptr_eq(&it, alone.reporter()));
+    let channel = if is_alone { alone.channel() } else { world.channel() };
+    let callbacks = Box::new(Generalized { query, free, cancel, state });
+    request.issue(Completer::start(channel, Some(callbacks))?.handle())
+}
+
+pub(crate) fn grequest_complete(request: Handle<Request>) -> Result<()> {
+    // SAFETY: nothing releases a generalized request before it is complete.
+    match unsafe { Completer::of_generalized(engine(), request.in_core()?) } {
+        Some(completer) if completer.finish(Completion::EMPTY) => Ok(()),
+        _ => fail(ErrorClass::Request, "request is not an unfinished generalized request"),
+    }
+}
