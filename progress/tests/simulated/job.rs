@@ -1,0 +1,246 @@
+//! Three ranks, and transfers whose memory shows any stray or late access.
+
+use std::sync::Arc;
+
+use swath_progress::simulation::{KEY, Simulation};
+use swath_progress::{
+    Channel, Context, Departure, Ending, Engine, Handle, Kind, Layout, Members, Outcome, Region,
+    Setup, Shape, Surroundings, Table,
+};
+use swath_transport::network::Network;
+use swath_transport::shm::{Bell, Host};
+use swath_transport::sim::Weather;
+use swath_transport::{Error, Rank};
+
+pub(crate) const RANKS: usize = 3;
+const REQUESTS: usize = 8192;
+/// The time limit of every wait, in polls.
+pub(crate) const PATIENCE: usize = 100_000;
+/// What memory holds where no message belongs.
+const BLANK: u8 = 0xff;
+/// A strided buffer uses the first `RUN` of every `STRIDE` bytes.
+const RUN: usize = 5;
+const STRIDE: usize = 8;
+
+pub(crate) struct Job {
+    pub(crate) channels: Vec<Channel>,
+    simulation: Option<Simulation>,
+}
+
+impl Job {
+    pub(crate) fn stormy(seed: u64) -> Self {
+        Self::simulated(RANKS as u32, seed, Weather::STORMY)
+    }
+
+    /// The ranks past the third stay silent, and only make each peer's credit smaller.
+    pub(crate) fn simulated(ranks: u32, seed: u64, weather: Weather) -> Self {
+        let simulation = Simulation::new(ranks, REQUESTS, seed, weather).unwrap();
+        let channels = simulation.engines[..RANKS].iter().map(|&it| world_of(it)).collect();
+        Self { channels, simulation: Some(simulation) }
+    }
+
+    /// The same over real rings.
+    pub(crate) fn on_one_host(ranks: u32) -> Self {
+        let (table, members) = (Table::new(REQUESTS).unwrap(), Vec::from_iter(0..RANKS as u32));
+        let bells = [(); RANKS].map(|()| Bell::new().unwrap());
+        let others: Vec<_> = bells[1..].iter().map(Bell::name).collect();
+        let channel = |(rank, bell)| {
+            let host = match rank {
+                0 => Host::found(bell, KEY, members.clone(), &others),
+                _ => Host::join(bell, KEY, members.clone(), rank, || Err(Error::new("no memory"))),
+            };
+            world_of(Engine::new(Setup {
+                rank,
+                ranks,
+                key: KEY,
+                table,
+                host: Some(host.unwrap()),
+                surroundings: Box::new(NoNetwork),
+                is_crowded: false,
+                has_timer: false,
+            }))
+        };
+        Self { channels: (0..).zip(bells).map(channel).collect(), simulation: None }
+    }
+
+    pub(crate) fn simulation(&self) -> &Simulation {
+        self.simulation.as_ref().expect("the job has a network")
+    }
+
+    pub(crate) fn engine(&self, rank: usize) -> &'static Engine {
+        self.channels[rank].engine
+    }
+
+    pub(crate) fn counter(&self, rank: usize, name: &str) -> u64 {
+        self.engine(rank).counters()[name]
+    }
+
+    pub(crate) fn step(&self) {
+        self.channels.iter().for_each(|channel| _ = channel.engine.poll());
+    }
+
+    /// Long enough for all that is in flight to arrive.
+    pub(crate) fn settle(&self) {
+        (0..300).for_each(|_| self.step());
+    }
+
+    #[track_caller]
+    pub(crate) fn wait(&self, transfer: &mut Transfer) -> Outcome {
+        let outcome = (0..PATIENCE).find_map(|_| {
+            self.step();
+            transfer.test()
+        });
+        outcome.expect("the transfer never ended")
+    }
+
+    pub(crate) fn send(&self, from: usize, to: usize, tag: i32, memory: Memory) -> Transfer {
+        self.start(from, Kind::Send, (to as i32, tag), memory)
+    }
+
+    pub(crate) fn receive(&self, at: usize, from: i32, tag: i32, room: usize) -> Transfer {
+        self.start(at, Kind::Receive, (from, tag), Memory::blank(room, false))
+    }
+
+    pub(crate) fn start(
+        &self,
+        at: usize,
+        kind: Kind,
+        (peer, tag): (i32, i32),
+        mut memory: Memory,
+    ) -> Transfer {
+        let handle = self.channels[at].start(kind, memory.region(), peer, tag).unwrap();
+        Transfer::new(&self.channels[at], handle, memory)
+    }
+
+    pub(crate) fn assert_nothing_is_left(&self) {
+        for rank in 0..RANKS {
+            assert_eq!(self.engine(rank).unmatched(), []);
+            assert_eq!(self.counter(rank, "dropped_frames"), 0);
+        }
+        assert!(self.simulation.as_ref().is_none_or(|it| it.network.exposures() == 0));
+    }
+}
+
+fn world_of(engine: &'static Engine) -> Channel {
+    let members = Members::consecutive(0, RANKS as u32);
+    engine.channel(Context::new(0, 0, 0), members, engine.rank(), Arc::new(())).unwrap()
+}
+
+struct NoNetwork;
+
+impl Surroundings for NoNetwork {
+    fn open_network(&self, _: usize) -> Result<Option<Box<dyn Network>>, Error> {
+        Ok(None)
+    }
+
+    fn address(&self, _: usize, _: Rank) -> Result<Option<Vec<u8>>, Error> {
+        Ok(None)
+    }
+
+    fn watch(&self, _: Rank) {}
+
+    fn departures(&self) -> Vec<Departure> {
+        Vec::new()
+    }
+
+    fn now(&self) -> u64 {
+        0
+    }
+
+    fn warn(&self, warning: &str) {
+        panic!("{warning}");
+    }
+}
+
+/// Room for `length` packed bytes, with blanks after them and, if it is strided, between them.
+#[derive(PartialEq)]
+pub(crate) struct Memory {
+    bytes: Vec<u8>,
+    pub(crate) length: usize,
+    is_strided: bool,
+}
+
+impl Memory {
+    pub(crate) fn blank(length: usize, is_strided: bool) -> Self {
+        let used = if is_strided { length.div_ceil(RUN) * STRIDE } else { length };
+        Self { bytes: vec![BLANK; used + STRIDE], length, is_strided }
+    }
+
+    /// The contiguous message of this `number`.
+    pub(crate) fn message(number: usize, length: usize) -> Self {
+        Self::blank(length, false).filled(number, length)
+    }
+
+    /// With as much as fits of the message of this `number` and `length`.
+    pub(crate) fn filled(mut self, number: usize, length: usize) -> Self {
+        let mut random = fastrand::Rng::with_seed(number as u64);
+        for at in 0..length.min(self.length) {
+            let place = if self.is_strided { at / RUN * STRIDE + at % RUN } else { at };
+            self.bytes[place] = random.u8(..BLANK);
+        }
+        self
+    }
+
+    pub(crate) fn holds(&self, number: usize, length: usize) -> bool {
+        *self == Self::blank(self.length, self.is_strided).filled(number, length)
+    }
+
+    pub(crate) fn is_blank(&self) -> bool {
+        self.holds(0, 0)
+    }
+
+    pub(crate) fn region(&mut self) -> Region {
+        let (base, layout) = (self.bytes.as_mut_ptr(), Layout::new(Shape::run(RUN), STRIDE as _));
+        // SAFETY: `blank` made room for either form, and a transfer keeps its memory while any
+        // engine is polled.
+        unsafe {
+            match self.is_strided {
+                true => Region::laid_out(base, self.length, Arc::new(layout)),
+                false => Region::contiguous(base, self.length),
+            }
+        }
+    }
+}
+
+pub(crate) struct Transfer {
+    channel: Channel,
+    handle: Handle,
+    outcome: Option<Outcome>,
+    /// What the engine was given. It is blanked at the end, so that a late read shows.
+    lent: Memory,
+    /// What that held at the end.
+    pub(crate) result: Memory,
+}
+
+impl Transfer {
+    pub(crate) fn new(channel: &Channel, handle: Handle, lent: Memory) -> Self {
+        let result = Memory::blank(lent.length, lent.is_strided);
+        Self { channel: channel.clone(), handle, outcome: None, lent, result }
+    }
+
+    /// Frees the request if it has finished. Does not poll.
+    pub(crate) fn test(&mut self) -> Option<Outcome> {
+        let table = self.channel.engine.table();
+        if self.outcome.is_none() && table.is_finished(self.handle) {
+            self.outcome = Some(table.outcome(self.handle));
+            self.result.bytes.swap_with_slice(&mut self.lent.bytes);
+            // SAFETY: the handle is ours, has finished, and is not used again.
+            unsafe { table.release(self.handle) };
+        }
+        self.outcome
+    }
+
+    pub(crate) fn ending(&mut self) -> Option<Ending> {
+        self.test().map(|outcome| outcome.ending)
+    }
+
+    pub(crate) fn cancel(&self) {
+        if self.outcome.is_none() {
+            self.channel.engine.withdraw(&self.channel, self.handle, Ending::Cancelled);
+        }
+    }
+
+    pub(crate) fn was_written_late(&self) -> bool {
+        self.outcome.is_some() && !self.lent.is_blank()
+    }
+}

@@ -1,0 +1,8 @@
+//! Whole jobs in one thread. A seed fixes every choice, so a failure replays.
+
+mod finder;
+mod job;
+mod limits;
+mod loss;
+mod malformed;
+mod model;

@@ -1,0 +1,242 @@
+//! Random programs, whose histories are checked against MPI's matching rules.
+
+use std::collections::{HashMap, VecDeque};
+
+use fastrand::Rng;
+use swath_progress::{ANY, Ending, Kind, Outcome};
+use swath_transport::sim::Weather;
+
+use crate::job::{Job, Memory, PATIENCE, RANKS, Transfer};
+
+const STEPS: usize = 900;
+const TAGS: [i32; 3] = [0, 1, i32::MAX];
+/// So many ranks leave each peer 8 KiB of credit.
+const CROWD: u32 = 2048;
+
+/// A stash's inline bytes, a gathered body, a stormy packet's payload and two of those.
+const STORMY_THRESHOLDS: &[usize] = &[0, 40, 512, 984, 1968, 5000];
+/// The largest payload that shares a packet, and a calm packet's payload.
+const CALM_THRESHOLDS: &[usize] = &[0, 40, 512, 2048, 8152];
+/// A slot's inline bytes, a cache line, the eager limit, two pieces and a ring.
+const RING_THRESHOLDS: &[usize] = &[0, 40, 40, 64, 64, 4096, 16 << 10, 32 << 10, 256 << 10];
+
+/// A send or a receive. Times are positions in the program.
+struct Call {
+    kind: Kind,
+    rank: usize,
+    peer: i32,
+    tag: i32,
+    transfer: Transfer,
+    was_cancelled: bool,
+    ended: Option<(usize, Outcome)>,
+}
+
+impl Call {
+    fn outcome(&self) -> Outcome {
+        self.ended.expect("every call has ended").1
+    }
+
+    fn is_send(&self) -> bool {
+        matches!(self.kind, Kind::Send | Kind::SynchronousSend)
+    }
+
+    fn took_effect(&self) -> bool {
+        self.outcome().ending != Ending::Cancelled
+    }
+
+    fn accepts(&self, send: &Self) -> bool {
+        !self.is_send()
+            && send.is_send()
+            && send.peer == self.rank as i32
+            && [ANY, send.rank as i32].contains(&self.peer)
+            && [ANY, send.tag].contains(&self.tag)
+    }
+}
+
+struct Program<'job> {
+    job: &'job Job,
+    random: Rng,
+    thresholds: &'static [usize],
+    calls: Vec<Call>,
+}
+
+impl Program<'_> {
+    fn memory(&mut self) -> Memory {
+        let threshold = self.thresholds[self.random.usize(..self.thresholds.len())];
+        let length = (threshold + self.random.usize(..3)).saturating_sub(1);
+        Memory::blank(length, self.random.u8(..4) == 0)
+    }
+
+    fn record(&mut self, kind: Kind, rank: usize, (peer, tag): (i32, i32), transfer: Transfer) {
+        self.calls.push(Call {
+            kind,
+            rank,
+            peer,
+            tag,
+            transfer,
+            was_cancelled: false,
+            ended: None,
+        });
+    }
+
+    fn start(&mut self, kind: Kind, rank: usize, address: (i32, i32)) {
+        let length = if kind == Kind::Receive { 0 } else { usize::MAX };
+        let memory = self.memory().filled(self.calls.len(), length);
+        self.record(kind, rank, address, self.job.start(rank, kind, address, memory));
+    }
+
+    fn claim(&mut self, rank: usize, (source, tag): (i32, i32)) {
+        let channel = &self.job.channels[rank];
+        let Some((handle, probed)) = channel.claim(source, tag).unwrap() else { return };
+        self.job.step();
+        let mut memory = Memory::blank(probed.length as usize, self.random.bool());
+        // SAFETY: the claim is ours, and idle.
+        unsafe { channel.engine.receive_claimed(handle, memory.region()) };
+        self.record(Kind::Claim, rank, (source, tag), Transfer::new(channel, handle, memory));
+    }
+
+    fn act(&mut self, poll_share: u8) {
+        let random = &mut self.random;
+        let rank = random.usize(..RANKS);
+        let exact = (random.i32(0..RANKS as i32), TAGS[random.usize(..TAGS.len())]);
+        let mut widen = |value| if random.u8(..3) == 0 { ANY } else { value };
+        let pattern = (widen(exact.0), widen(exact.1));
+        match random.u8(..20 + poll_share) {
+            0..6 => self.start(Kind::Send, rank, exact),
+            6..8 => self.start(Kind::SynchronousSend, rank, exact),
+            8..14 => self.start(Kind::Receive, rank, pattern),
+            14..17 => self.claim(rank, pattern),
+            17..20 => {
+                if let Some(call) = self.calls.iter_mut().nth_back(random.usize(..12)) {
+                    call.transfer.cancel();
+                    call.was_cancelled = true;
+                }
+            }
+            _ => _ = self.job.engine(rank).poll(),
+        }
+        self.harvest();
+    }
+
+    fn harvest(&mut self) {
+        let now = self.calls.len();
+        for call in self.calls.iter_mut().filter(|call| call.ended.is_none()) {
+            call.ended = call.transfer.test().map(|outcome| (now, outcome));
+        }
+    }
+
+    fn claim_until(&mut self, is_over: impl Fn(&[Call], usize) -> bool) {
+        for round in 0..PATIENCE {
+            self.job.step();
+            (0..RANKS).for_each(|rank| self.claim(rank, (ANY, ANY)));
+            self.harvest();
+            if is_over(&self.calls, round) {
+                return;
+            }
+        }
+        panic!("the job is stuck");
+    }
+
+    /// Takes every message that is left, and then ends the receives that none came for.
+    fn finish(&mut self) {
+        self.claim_until(|calls, _| {
+            let taken = |call: &Call| call.ended.is_some() && call.took_effect();
+            let count =
+                |is_send| calls.iter().filter(|it| it.is_send() == is_send && taken(it)).count();
+            calls.iter().all(|it| !it.is_send() || it.ended.is_some())
+                && count(true) == count(false)
+        });
+        self.calls.iter().for_each(|call| call.transfer.cancel());
+        self.claim_until(|calls, round| round > 50 && calls.iter().all(|it| it.ended.is_some()));
+        self.job.assert_nothing_is_left();
+    }
+}
+
+/// The (send, receive) pairs: messages with one envelope go to their receives in order.
+fn pair_up(calls: &[Call]) -> Vec<(usize, usize)> {
+    let effective = || calls.iter().enumerate().filter(|(_, call)| call.took_effect());
+    let mut sent = HashMap::<_, VecDeque<_>>::new();
+    for (at, send) in effective().filter(|(_, call)| call.is_send()) {
+        sent.entry((send.rank as i32, send.peer, send.tag)).or_default().push_back(at);
+    }
+    let pair = |(at, receive): (usize, &Call)| {
+        let Outcome { source, tag, .. } = receive.outcome();
+        let queue = sent.get_mut(&(source, receive.rank as i32, tag));
+        (queue.and_then(VecDeque::pop_front).expect("a message came twice"), at)
+    };
+    let pairs = effective().filter(|(_, call)| !call.is_send()).map(pair).collect();
+    assert!(sent.values().all(VecDeque::is_empty), "a message was lost");
+    pairs
+}
+
+fn check(calls: &[Call]) {
+    let pairs = pair_up(calls);
+    for &(sent, received) in &pairs {
+        let (send, receive) = (&calls[sent], &calls[received]);
+        let (length, memory) = (send.transfer.result.length, &receive.transfer.result);
+        let ending = if length > memory.length { Ending::Truncated } else { Ending::Done };
+        assert!(receive.accepts(send));
+        assert_eq!(send.outcome().ending, Ending::Done);
+        assert_eq!((receive.outcome().length, receive.outcome().ending), (length as u64, ending));
+        assert!(memory.holds(sent, length), "receive {received} lacks the bytes of send {sent}");
+        assert!(send.transfer.result.holds(sent, length), "send {sent} changed its buffer");
+        let waited = send.ended.is_some_and(|(time, _)| time > received);
+        assert!(waited || send.kind == Kind::Send, "send {sent} ended before its match");
+
+        let overtaken = |&(earlier, later): &(usize, usize)| {
+            let other = &calls[earlier];
+            earlier < sent && later > received && other.rank == send.rank && receive.accepts(other)
+        };
+        assert!(!pairs.iter().any(overtaken), "send {sent} overtook another");
+        let starved = |it: &Call| !it.was_cancelled && !it.took_effect() && it.accepts(send);
+        assert!(!calls[..received].iter().any(starved), "receive {received} overtook another");
+    }
+    for call in calls {
+        assert!(!call.transfer.was_written_late());
+        assert!(call.took_effect() || call.is_send() || call.transfer.result.is_blank());
+    }
+}
+
+/// Runs a program for each seed. Between them, they must use every counter in `routes`.
+fn explore(seeds: u64, thresholds: &'static [usize], routes: &[&str], job: impl Fn(u64) -> Job) {
+    let (mut unused, mut endings) = (routes.to_vec(), Vec::new());
+    for seed in 0..seeds {
+        println!("seed {seed}");
+        let (job, random) = (&job(seed), Rng::with_seed(seed));
+        let mut program = Program { job, random, thresholds, calls: Vec::new() };
+        (0..STEPS).for_each(|_| program.act([1, 6, 30][seed as usize % 3]));
+        program.finish();
+        check(&program.calls);
+        unused.retain(|route| job.counter(0, &format!("{route}_messages")) == 0);
+        let chosen = program.calls.iter().filter(|call| call.was_cancelled);
+        endings.extend(chosen.map(|call| (call.is_send(), call.took_effect())));
+    }
+    assert!(unused.is_empty(), "no message went by {unused:?}");
+    for wanted in [(true, true), (true, false), (false, true), (false, false)] {
+        assert!(endings.contains(&wanted), "no cancel ended as {wanted:?}");
+    }
+}
+
+const NETWORK_ROUTES: &[&str] = &["network_eager", "network_rendezvous", "network_rdma"];
+
+#[test]
+fn matching_rules_hold_under_reordering_and_refusals() {
+    explore(150, STORMY_THRESHOLDS, NETWORK_ROUTES, Job::stormy);
+}
+
+#[test]
+fn matching_rules_hold_when_credit_is_short() {
+    let job = |seed| Job::simulated(CROWD, seed, Weather::STORMY);
+    explore(30, STORMY_THRESHOLDS, NETWORK_ROUTES, job);
+}
+
+#[test]
+fn matching_rules_hold_with_large_packets() {
+    let job = |seed| Job::simulated(RANKS as u32, seed, Weather::CALM);
+    explore(30, CALM_THRESHOLDS, &["network_eager", "network_rdma"], job);
+}
+
+#[test]
+fn matching_rules_hold_over_shared_memory() {
+    let job = |seed| Job::on_one_host(if seed % 2 == 0 { RANKS as u32 } else { CROWD / 8 });
+    explore(12, RING_THRESHOLDS, &["shm_eager", "shm_rendezvous"], job);
+}
