@@ -192,8 +192,8 @@ pub(crate) fn comm_set_name(comm: &Comm, name: &[u8]) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn comm_get_name(comm: &Comm, name: TextOut, length: Out<c_int>) -> Result<()> {
-    comm.name.give(name, length)
+pub(crate) fn comm_get_name(comm: Option<&Comm>, name: TextOut, length: Out<c_int>) -> Result<()> {
+    Name::give(comm.map(|comm| &comm.name), "MPI_COMM_NULL", name, length)
 }
 
 pub(crate) fn comm_set_info(comm: &Comm, hints: Option<&Info>) -> Result<()> {

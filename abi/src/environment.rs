@@ -87,9 +87,9 @@ pub(crate) fn initialized(flag: Out<c_int>) -> Result<()> {
 pub(crate) fn finalize() -> Result<()> {
     attributes::clear(MPI_COMM_SELF)?;
     attributes::clear(MPI_COMM_WORLD)?;
-    Runtime::get().finalize(Unsent::Deliver)?;
+    let left = Runtime::get().finalize(Unsent::Deliver);
     STAGE.store(FINALIZED, Release);
-    Ok(())
+    left
 }
 
 pub(crate) fn finalized(flag: Out<c_int>) -> Result<()> {

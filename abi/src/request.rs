@@ -125,7 +125,11 @@ pub(crate) fn grequest_start(
 pub(crate) fn grequest_complete(request: Handle<Request>) -> Result<()> {
     // SAFETY: nothing releases a generalized request before it is complete.
     match unsafe { Completer::of_generalized(engine(), request.in_core()?) } {
-        Some(completer) if completer.finish(Completion::EMPTY) => Ok(()),
+        Some(completer) if completer.finish(Completion::EMPTY) => {
+            // If the program has freed the request, this is when its free callback runs.
+            engine().poll();
+            Ok(())
+        }
         _ => fail(ErrorClass::Request, "request is not an unfinished generalized request"),
     }
 }

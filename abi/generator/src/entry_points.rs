@@ -49,11 +49,15 @@ fn statement(function: &Function, names: &[&str]) -> String {
     }
     let convert = |name| format!("FromC::from_c({name}, {name:?})?, ");
     let arguments: String = names.iter().map(convert).collect();
-    let call = format!("Ok(Outcome::into_verdict({body}({arguments}{extra_arguments})?))");
-    match function.hot {
-        true => format!("enter({name:?}, {anytime}, {owner}, #[inline(always)] || {call})"),
-        false => format!("enter_shared({name:?}, {anytime}, {owner}, &|| {call})"),
+    let arguments = arguments + extra_arguments;
+    let call = |callee: &str| format!("Ok(Outcome::into_verdict({callee}({arguments})?))");
+    if function.hot {
+        return format!("enter({name:?}, {anytime}, {owner}, #[inline(always)] || {})", call(body));
     }
+    // Through a pointer, so that a body which a hot function inlines is not copied here too.
+    let holes = "_, ".repeat(names.len() + extra_arguments.split_terminator(", ").count());
+    let pointer = format!("std::hint::black_box::<fn({holes}) -> _>({body})");
+    format!("enter_shared({name:?}, {anytime}, {owner}, &|| {})", call(&pointer))
 }
 
 fn owner(function: &Function) -> String {

@@ -23,7 +23,7 @@ macro_rules! from_c {
     ($($c:ty),+ => $rust:ty, |$value:ident, $name:pat_param| $body:expr) => {$(
         impl $crate::boundary::FromC<$c> for $rust {
             #[inline]
-            #[allow(clippy::useless_conversion)]
+            #[allow(clippy::useless_conversion, clippy::unnecessary_cast)]
             unsafe fn from_c($value: $c, $name: &'static str) -> swath::Result<Self> {
                 $body
             }

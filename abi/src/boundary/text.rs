@@ -45,7 +45,14 @@ impl Name {
         *lock(&self.0) = kept.trim_ascii_end().to_vec();
     }
 
-    pub(crate) fn give(&self, name: TextOut, length: Out<c_int>) -> Result<()> {
-        length.give(name.write(&*lock(&self.0), MPI_MAX_OBJECT_NAME))
+    /// Gives `name`, or if there is none the name of the null handle.
+    pub(crate) fn give(
+        name: Option<&Self>,
+        of_null: &str,
+        out: TextOut,
+        length: Out<c_int>,
+    ) -> Result<()> {
+        let name = name.map_or(of_null.into(), |name| lock(&name.0).clone());
+        length.give(out.write(name, MPI_MAX_OBJECT_NAME))
     }
 }

@@ -148,8 +148,12 @@ pub(crate) fn type_set_name(datatype: &Datatype, name: &[u8]) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn type_get_name(datatype: &Datatype, name: TextOut, length: Out<c_int>) -> Result<()> {
-    datatype.name.give(name, length)
+pub(crate) fn type_get_name(
+    datatype: Option<&Datatype>,
+    name: TextOut,
+    length: Out<c_int>,
+) -> Result<()> {
+    Name::give(datatype.map(|datatype| &datatype.name), "MPI_DATATYPE_NULL", name, length)
 }
 
 pub(crate) fn get_address(location: Address, address: Out<i64>) -> Result<()> {

@@ -67,8 +67,8 @@ fn fortran<const N: usize>(
     wanted: [c_int; N],
     sizes: &[(usize, [c_int; N])],
 ) -> Result<Handle<Datatype>> {
-    static MADE: Mutex<BTreeMap<(c_int, Vec<c_int>), Handle<Datatype>>> =
-        Mutex::new(BTreeMap::new());
+    type Arguments = (c_int, Vec<c_int>);
+    static MADE: Mutex<BTreeMap<Arguments, Handle<Datatype>>> = Mutex::new(BTreeMap::new());
     let covers = |limits: &[c_int; N]| limits.iter().zip(wanted).all(|(&most, ask)| ask <= most);
     let size = sizes.iter().find(|(_, limits)| covers(limits));
     let Some(&(size, _)) = size.filter(|_| wanted != [MPI_UNDEFINED; N]) else {
