@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
+use rustix::event::PollFd;
 use swath_transport::shm::{Host, Inlets};
 use swath_transport::{Error, Rank};
 
@@ -53,6 +54,8 @@ pub struct Engine {
     pub(crate) helpers: Helpers,
     /// Of the lanes' networks. Its lock also orders the opening of lanes.
     pub(crate) descriptors: Mutex<Vec<RawFd>>,
+    /// The watchman's own list, kept so that going to sleep allocates nothing.
+    pub(crate) watched: Mutex<Vec<PollFd<'static>>>,
 }
 
 impl Engine {
@@ -72,6 +75,7 @@ impl Engine {
             finder: Finder::default(),
             helpers: Helpers::new(has_timer),
             descriptors: Mutex::default(),
+            watched: Mutex::default(),
         }))
     }
 

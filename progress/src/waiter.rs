@@ -178,12 +178,13 @@ impl Patience {
 }
 
 fn sleep_on_descriptors(engine: &Engine, limit: Duration) {
-    let mut descriptors = engine.descriptors.lock().expect("not poisoned").clone();
-    descriptors.extend(engine.shared.host.iter().map(|host| host.descriptor().as_raw_fd()));
     // SAFETY: these stay open until the engine closes, and a closed one only ends the sleep.
-    let borrow = |&descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) };
-    let mut watched: Vec<_> =
-        descriptors.iter().map(|it| PollFd::from_borrowed_fd(borrow(it), PollFlags::IN)).collect();
+    let watch =
+        |raw| PollFd::from_borrowed_fd(unsafe { BorrowedFd::borrow_raw(raw) }, PollFlags::IN);
+    let mut watched = engine.watched.lock().expect("not poisoned");
+    watched.clear();
+    watched.extend(engine.descriptors.lock().expect("not poisoned").iter().copied().map(watch));
+    watched.extend(engine.shared.host.iter().map(|host| watch(host.descriptor().as_raw_fd())));
     let _ = rustix::event::poll(&mut watched, Some(&limit.try_into().expect("the limit is short")));
 }
 

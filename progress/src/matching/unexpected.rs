@@ -20,6 +20,8 @@ pub struct Unexpected<M> {
     /// A wildcard class's index is either empty or complete.
     indexes: [Queues; CLASSES],
     next_arrival: u64,
+    /// For building an index, which steady traffic does again and again.
+    scratch: Vec<u32>,
 }
 
 struct InClass<'a, M>(&'a Slab<Waiting<M>>, usize);
@@ -38,7 +40,12 @@ impl<M> Nodes for InClass<'_, M> {
 
 impl<M> Default for Unexpected<M> {
     fn default() -> Self {
-        Self { waiting: Slab::new(), indexes: Default::default(), next_arrival: FIRST_COUNT }
+        Self {
+            waiting: Slab::new(),
+            indexes: Default::default(),
+            next_arrival: FIRST_COUNT,
+            scratch: Vec::new(),
+        }
     }
 }
 
@@ -82,19 +89,26 @@ impl<M> Unexpected<M> {
     #[cold]
     fn build_index(&mut self, class: usize) {
         let nodes = InClass(&self.waiting, class);
-        for node in self.by_arrival() {
+        let mut order = std::mem::take(&mut self.scratch);
+        self.list_by_arrival(&mut order);
+        for node in order.drain(..) {
             self.indexes[class].push(&nodes, nodes.key(node), node);
         }
+        self.scratch = order;
     }
 
     /// Every message's number, oldest first.
     pub fn by_arrival(&self) -> Vec<u32> {
+        let mut nodes = Vec::new();
+        self.list_by_arrival(&mut nodes);
+        nodes
+    }
+
+    fn list_by_arrival(&self, nodes: &mut Vec<u32>) {
         // Stopping at the last message spares the room that a past flood left in the slab.
-        let mut nodes: Vec<_> =
-            self.waiting.iter().take(self.len()).map(|(n, _)| n as u32).collect();
+        nodes.extend(self.waiting.iter().take(self.len()).map(|(node, _)| node as u32));
         let age = |&node: &u32| self.next_arrival.wrapping_sub(self.waiting[node as usize].arrival);
         nodes.sort_unstable_by_key(|node| std::cmp::Reverse(age(node)));
-        nodes
     }
 
     /// The number of the oldest message with exactly this envelope that `is_it`.

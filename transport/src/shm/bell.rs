@@ -2,7 +2,7 @@
 //!
 //! Its name is abstract, so no file is left behind. A stranger can cause only a needless wake-up.
 
-use std::io::{IoSlice, IoSliceMut};
+use std::io::{IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
@@ -23,9 +23,11 @@ pub struct Bell {
     name: u64,
 }
 
+/// Allocates nothing, because a send that wakes its receiver comes through here.
 fn address(name: u64) -> SocketAddrUnix {
-    SocketAddrUnix::new_abstract_name(format!("swath-{name:016x}").as_bytes())
-        .expect("the name is short")
+    let mut text = [0; "swath-".len() + 16];
+    write!(&mut text[..], "swath-{name:016x}").expect("the text has its exact length");
+    SocketAddrUnix::new_abstract_name(&text).expect("the name is short")
 }
 
 impl Bell {
