@@ -148,7 +148,7 @@ impl<K, B: Send + 'static> RequestSet<K, B> {
         let (sender, harvester) = (Arc::new(sender), Arc::<AtomicWaker>::default());
         held.inbox =
             Some(Inbox { arrivals, sender: Arc::downgrade(&sender), harvester: harvester.clone() });
-        self.rearm_doorbell();
+        self.rearm_doorbell(false);
         Ok(Inserter { sender: Some(sender), harvester })
     }
 
@@ -191,8 +191,9 @@ impl<K, B: Send + 'static> RequestSet<K, B> {
         Queue::spread(&mut verdict, count, |at, error| {
             completed[first + at].1.ticket.last.error = error.cloned()
         });
-        self.rearm_doorbell();
-        verdict.report(routine).map(|()| (is_live || count > 0).then_some(count))
+        let harvested = (is_live || count > 0).then_some(count);
+        self.rearm_doorbell(harvested.is_none());
+        verdict.report(routine).map(|()| harvested)
     }
 
     /// Cancels the requests whose tokens `is_chosen` picks; they must still be harvested.
@@ -205,25 +206,29 @@ impl<K, B: Send + 'static> RequestSet<K, B> {
         chosen.for_each(|(handle, _)| Ticket::new(Some(handle)).cancel());
     }
 
-    /// A descriptor that is readable when [`RequestSet::test_some`] may find something, for an
-    /// event loop to sleep on beside its own. This starts the progress thread.
+    /// A descriptor that is readable when [`RequestSet::test_some`] may find something, or that the
+    /// set has become empty, for an event loop to sleep on beside its own. This starts the
+    /// progress thread.
     pub fn descriptor(&mut self) -> Result<BorrowedFd<'_>> {
         if self.doorbell.is_none() {
             self.open()?;
             Runtime::get().start_progress_thread()?;
             let descriptor = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
             self.doorbell = Some(Arc::new(Doorbell(descriptor.map_err(std::io::Error::from)?)));
-            self.rearm_doorbell();
+            self.rearm_doorbell(false);
         }
         Ok(self.doorbell.as_ref().expect("just made").0.as_fd())
     }
 
+    /// The end of the set rings too, until a harvest has reported it.
     #[inline(always)]
-    fn rearm_doorbell(&mut self) {
+    fn rearm_doorbell(&mut self, is_end_reported: bool) {
         if let Some(doorbell) = &self.doorbell {
             let _ = rustix::io::read(&doorbell.0, &mut [0; 8]);
             let waker = Waker::from(doorbell.clone());
-            if !self.wake_on_change(&waker) {
+            let is_quiet = self.wake_on_change(&waker);
+            let has_ended = self.is_empty() && self.held.get_mut().inbox.is_none();
+            if !is_quiet || has_ended && !is_end_reported {
                 waker.wake();
             }
         }
