@@ -55,6 +55,32 @@ fn a_group_becomes_a_communicator_with_or_without_the_others() {
 }
 
 #[test]
+fn duplicates_started_together_keep_their_messages_apart() {
+    Ranks::new(2).run(|world| {
+        let duplicate = |parent: &Communicator| {
+            let (made, request) = swath::raw::create::start_duplicate(parent).unwrap();
+            move || {
+                // SAFETY: the request was just made, and is waited for once.
+                unsafe { swath::raw::completion::wait_for(made.channel(), request) }
+                    .into_result()
+                    .unwrap();
+                made
+            }
+        };
+        let [first, second] = [duplicate(world), duplicate(world)].map(|finish| finish());
+        let all = [duplicate(&first)(), duplicate(&second)(), first, second, world.clone()];
+        if world.rank() == 0 {
+            all.iter().enumerate().for_each(|(index, each)| each.send(&[index], 1, 0).unwrap());
+        }
+        for (index, each) in all.iter().enumerate().rev().filter(|_| world.rank() == 1) {
+            let mut sent_on = [usize::MAX];
+            each.receive(&mut sent_on, 0, 0).unwrap();
+            assert_eq!(sent_on, [index]);
+        }
+    });
+}
+
+#[test]
 fn a_grid_is_carried_and_sliced() {
     Ranks::new(7).run(|world| {
         let too_large = world.cartesian(Grid::new(&[4, 2], &[false; 2]).unwrap());
@@ -105,7 +131,7 @@ fn duplicating_and_freeing_keeps_memory_and_descriptors_flat() {
         (kib, fs::read_dir("/proc/self/fd").unwrap().count())
     };
     Ranks::new(2).run(|world| {
-        let churn = |count| (0..count).for_each(|_| world.duplicate().unwrap().barrier().unwrap());
+        let churn = |count| (0..count).for_each(|_| drop(world.duplicate().unwrap()));
         churn(20_000);
         let before = usage();
         churn(100_000);

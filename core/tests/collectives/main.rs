@@ -1,6 +1,7 @@
 //! Collectives and communicator creation on real processes. The algorithms' own tests, which try
 //! far more shapes, are beside them.
 
+mod allocation;
 mod blocking;
 mod creation;
 mod failures;
