@@ -3,12 +3,14 @@
 
 mod posted;
 mod queues;
+mod store;
 #[cfg(test)]
 mod tests;
 mod unexpected;
 
 pub use posted::{Posted, Receives};
 pub use queues::{Links, Nodes};
+pub use store::Store;
 pub use unexpected::Unexpected;
 
 use crate::{ANY, Context};

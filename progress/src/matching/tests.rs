@@ -1,28 +1,7 @@
 //! The matcher against two plain lists.
 
-use std::cell::Cell;
-
-use super::{Envelope, Links, Nodes, Posted, Receives, Unexpected};
+use super::{Envelope, Nodes, Posted, Store, Unexpected};
 use crate::{ANY, Context};
-
-#[derive(Default)]
-struct Store(Vec<(Envelope, Links, Cell<u64>)>);
-
-impl Nodes for Store {
-    fn key(&self, node: u32) -> Envelope {
-        self.0[node as usize].0
-    }
-
-    fn links(&self, node: u32) -> &Links {
-        &self.0[node as usize].1
-    }
-}
-
-impl Receives for Store {
-    fn place(&self, node: u32) -> &Cell<u64> {
-        &self.0[node as usize].2
-    }
-}
 
 fn fits(pattern: Envelope, message: Envelope) -> bool {
     pattern.context == message.context
@@ -56,8 +35,7 @@ fn the_oldest_match_wins_as_in_a_plain_list() {
                     let expected = take_first(&mut plain_unexpected, |&(m, _)| fits(pattern, m));
                     assert_eq!(found, expected, "seed {seed}");
                     if found.is_none() {
-                        let node = store.0.len() as u32;
-                        store.0.push((pattern, Links::default(), Cell::new(0)));
+                        let node = store.add(pattern);
                         posted.post(&store, pattern, node);
                         plain_posted.push(node);
                     }
