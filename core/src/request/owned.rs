@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use swath_progress::Handle;
 
-use super::ticket::{Ticket, Ticketed, engine};
+use super::ticket::{Key, Ticket, Ticketed, engine};
 use super::{Completable, Rejected};
 use crate::completion::{Mode, free};
 use crate::{AnyBuffer, Buffer, BufferMut, Result, Status};
@@ -171,7 +171,7 @@ impl<B: Send + 'static> Ticketed for Request<B> {
     }
 
     #[inline(always)]
-    fn ticket_mut(&mut self) -> &mut Ticket {
+    fn ticket_mut(&mut self, _: Key) -> &mut Ticket {
         &mut self.ticket
     }
 }

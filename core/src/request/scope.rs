@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use swath_progress::{Handle, Kind, Region};
 
 use super::Completable;
-use super::ticket::{List, Ticket, Ticketed, engine};
+use super::ticket::{Key, List, Ticket, Ticketed, engine};
 use crate::address::numbers;
 use crate::buffer::{readable, writable};
 use crate::completion::{self, Mode, refused};
@@ -175,7 +175,7 @@ impl Ticketed for ScopedRequest<'_> {
         &self.ticket
     }
 
-    fn ticket_mut(&mut self) -> &mut Ticket {
+    fn ticket_mut(&mut self, _: Key) -> &mut Ticket {
         &mut self.ticket
     }
 }

@@ -4,7 +4,7 @@
 use std::task::Poll;
 
 use super::Completable;
-use super::ticket::List;
+use super::ticket::{Key, List};
 use crate::completion::{self, Any, Mode};
 use crate::runtime::{Runtime, check_running};
 use crate::{Result, Status};
@@ -89,7 +89,7 @@ fn any<R: Completable>(
 ) -> Poll<Option<(usize, Result<Status>)>> {
     match completion::any(engine_or!(Poll::Ready(None)), &mut List::of(requests), mode) {
         (Any::Finished(index), verdict) => {
-            let ticket = requests[index].ticket_mut();
+            let ticket = requests[index].ticket_mut(Key);
             let result = ticket.record(verdict.report(routine));
             Poll::Ready(Some((index, result.map(|()| ticket.last.status))))
         }

@@ -23,13 +23,17 @@ mod sealed {
         pub(in crate::request) last: Completion,
     }
 
+    /// A bound on `Completable` brings the methods below into scope in any crate, and swapping
+    /// two tickets would part requests from their buffers. Only this crate can name the key.
+    pub struct Key;
+
     pub trait Ticketed {
         fn ticket(&self) -> &Ticket;
-        fn ticket_mut(&mut self) -> &mut Ticket;
+        fn ticket_mut(&mut self, _: Key) -> &mut Ticket;
     }
 }
 
-pub(super) use sealed::{Ticket, Ticketed};
+pub(super) use sealed::{Key, Ticket, Ticketed};
 
 /// What the completion routines take: a [`Request`](crate::Request), a
 /// [`ScopedRequest`](crate::ScopedRequest), or `&mut dyn Completable` to mix their types.
@@ -44,8 +48,8 @@ impl<R: Completable + ?Sized> Ticketed for &mut R {
     }
 
     #[inline(always)]
-    fn ticket_mut(&mut self) -> &mut Ticket {
-        R::ticket_mut(self)
+    fn ticket_mut(&mut self, _: Key) -> &mut Ticket {
+        R::ticket_mut(self, Key)
     }
 }
 
@@ -56,7 +60,7 @@ impl Ticketed for Ticket {
     }
 
     #[inline(always)]
-    fn ticket_mut(&mut self) -> &mut Ticket {
+    fn ticket_mut(&mut self, _: Key) -> &mut Ticket {
         self
     }
 }
@@ -150,12 +154,12 @@ unsafe impl<R: Ticketed> Requests for List<'_, R> {
 
     #[inline(always)]
     fn clear(&mut self, index: usize) {
-        self.requests[index].ticket_mut().handle = None;
+        self.requests[index].ticket_mut(Key).handle = None;
     }
 
     #[inline(always)]
     fn set_status(&mut self, _: usize, index: usize, status: Status) {
-        self.requests[index].ticket_mut().last = Completion { status, error: None };
+        self.requests[index].ticket_mut(Key).last = Completion { status, error: None };
     }
 
     #[inline(always)]
@@ -167,7 +171,7 @@ unsafe impl<R: Ticketed> Requests for List<'_, R> {
 
     fn set_error(&mut self, output: usize, error: Option<&Error>) {
         let index = self.indices.as_ref().map_or(output, |indices| indices[output]);
-        self.requests[index].ticket_mut().last.error = error.cloned();
+        self.requests[index].ticket_mut(Key).last.error = error.cloned();
     }
 
     #[inline(always)]

@@ -1,0 +1,7 @@
+#[derive(Clone, Copy)]
+struct Flagged {
+    flag: bool,
+}
+swath::element!(Flagged { flag });
+
+fn main() {}
