@@ -69,11 +69,11 @@ impl Drop for Ending<'_> {
             // The scope is failing already, and a handler might panic before all have ended.
             let _ =
                 completion::one(engine(), &mut List::of(std::slice::from_mut(ticket)), Mode::Wait);
+        }
+        // Only now, because releasing may drop a communicator's handler, and that may panic.
+        for handle in tickets.iter().filter_map(|ticket| ticket.handle) {
             // SAFETY: the request is idle, and its `ScopedRequest` can no longer be used.
-            ticket
-                .handle
-                .into_iter()
-                .for_each(|handle| unsafe { engine().table().release(handle) });
+            unsafe { engine().table().release(handle) };
         }
     }
 }
