@@ -11,6 +11,8 @@ mod host;
 mod inlets;
 mod outlet;
 mod ring;
+#[cfg(all(test, not(loom)))]
+mod tests;
 
 pub use bell::Bell;
 pub use host::{Fate, Host};

@@ -205,3 +205,5 @@ impl Consumer {
 
 #[cfg(all(test, loom))]
 mod models;
+#[cfg(all(test, not(loom)))]
+mod tests;

@@ -1,0 +1,71 @@
+use super::*;
+use crate::Mapping;
+
+const SLOTS: usize = 8;
+const DATA_BYTES: usize = 1024;
+
+/// The memory comes last, so that it is dropped after the ends.
+fn ring() -> (Producer, Consumer, Mapping) {
+    let memory = Mapping::private(size_of::<Freed>() + SLOTS * LINE + DATA_BYTES).unwrap();
+    // SAFETY: the mapping is zeros, holds the three parts, and is returned with its only two ends.
+    unsafe {
+        let freed = memory.base().cast::<Freed>();
+        let slots = freed.add(1).cast::<Slot>();
+        let (data, slot_count, data_bytes) = (slots.add(SLOTS).cast(), SLOTS as _, DATA_BYTES as _);
+        let parts = Parts { freed, slots, slot_count, data, data_bytes };
+        (Producer::new(parts), Consumer::new(parts), memory)
+    }
+}
+
+fn frame(number: u64, length: usize) -> (Header, Option<Vec<u8>>) {
+    let payload = (0..length).map(|at| (number as usize * 31 + at) as u8).collect();
+    (Header { kind: number as u8, words: [number, !number] }, Some(payload))
+}
+
+fn push(producer: &mut Producer, number: u64, length: usize) -> bool {
+    let (header, payload) = frame(number, length);
+    producer.push(header, length, |room| room.copy_from_slice(&payload.unwrap()))
+}
+
+fn pop(consumer: &mut Consumer) -> Option<(Header, Option<Vec<u8>>)> {
+    consumer.pop(|header, payload| (header, payload.map(<[u8]>::to_vec)))
+}
+
+/// Fills the ring and takes some frames out, again and again, until `frames` have passed.
+fn cycle(frames: u64, length_of: impl Fn(u64) -> usize) {
+    let (mut producer, mut consumer, _memory) = ring();
+    let (mut pushed, mut popped) = (0, 0);
+    while popped < frames {
+        while push(&mut producer, pushed, length_of(pushed)) {
+            pushed += 1;
+        }
+        assert!((3..=SLOTS as u64).contains(&(pushed - popped)));
+        for _ in 0..=popped % (pushed - popped) {
+            assert_eq!(pop(&mut consumer), Some(frame(popped, length_of(popped))));
+            popped += 1;
+        }
+        assert_eq!(consumer.has_frame(), popped < pushed);
+    }
+}
+
+#[test]
+fn frames_of_every_length_survive_the_end_of_the_ring() {
+    (0..=DATA_BYTES / 4).for_each(|length| cycle(100, |_| length));
+}
+
+#[test]
+fn frames_of_mixed_lengths_survive_the_wrap_of_the_stamps() {
+    let until_wrap = u64::from(FIRST_STAMP.wrapping_neg());
+    cycle(2 * until_wrap, |number| fastrand::Rng::with_seed(number).usize(..=DATA_BYTES / 4));
+}
+
+#[test]
+fn an_impossible_length_gives_no_payload_and_spoils_no_later_frame() {
+    for length in [DATA_BYTES as u32 / 4 + 1, u32::MAX >> 8] {
+        let (mut producer, mut consumer, _memory) = ring();
+        assert!(push(&mut producer, 0, 8) && push(&mut producer, 1, 200));
+        consumer.at.slot().shape.store(length << 8, Relaxed);
+        assert_eq!(pop(&mut consumer), Some((frame(0, 0).0, None)));
+        assert_eq!(pop(&mut consumer), Some(frame(1, 200)));
+    }
+}
