@@ -67,3 +67,8 @@ pub use request::{
 pub use status::Status;
 pub use topology::Grid;
 pub use universe::{Options, Universe, init};
+
+/// Keeps the manual's examples compiling.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../docs/rust.md"), include_str!("../../docs/threads.md"))]
+struct Manual;
