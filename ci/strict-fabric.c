@@ -1,8 +1,8 @@
 /* For tests: a libfabric that demands what cxi and efa demand, on top of a real TCP provider.
  *
  * It turns on FI_CONTEXT2 and every mr_mode bit that Swath offers, has no wait object, cuts the
- * longest transfer to 3 MiB, and aborts when a rule is broken. Name it in SWATH_LIBFABRIC, and
- * the real library in STRICT_FABRIC_BENEATH (default libfabric.so.1). */
+ * longest transfer to 3 MiB, and aborts when a rule is broken. BENEATH names the real library;
+ * the script ci/strict-fabric builds this one. */
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -70,8 +70,7 @@ struct region {
 };
 
 static void *beneath(void) {
-    const char *name = getenv("STRICT_FABRIC_BENEATH");
-    void *library = dlopen(name ? name : "libfabric.so.1", RTLD_NOW);
+    void *library = dlopen(BENEATH, RTLD_NOW);
     REQUIRE(library);
     return library;
 }

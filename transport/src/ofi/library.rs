@@ -66,6 +66,34 @@ pub(super) fn load(ranks: u32) -> Result<&'static Library, Error> {
     loaded.as_ref().map_err(Error::clone)
 }
 
+fn named_library() -> Option<CString> {
+    let name = std::env::var_os("SWATH_LIBFABRIC")?.into_vec();
+    CString::new(name.trim_ascii()).ok().filter(|name| !name.is_empty())
+}
+
+/// A process has one libibverbs, and `rdma-mummy-sys` loads the system's in a constructor. A
+/// libfabric that brings a newer one, as conda-forge's does, would then fail to load. This
+/// constructor runs earlier, and loads the one beside the named libfabric for both to share.
+#[cfg(feature = "verbs")]
+#[used]
+#[unsafe(link_section = ".init_array.00200")]
+static LOAD_MATCHING_VERBS: extern "C" fn() = {
+    extern "C" fn load() {
+        let beside = named_library().and_then(|name| {
+            let library = std::path::PathBuf::from(std::ffi::OsString::from_vec(name.into_bytes()));
+            // A bare name is for the loader's path, not for the working directory.
+            let folder = library.parent().filter(|folder| !folder.as_os_str().is_empty())?;
+            let verbs = folder.join("libibverbs.so.1").canonicalize().ok()?;
+            CString::new(verbs.into_os_string().into_vec()).ok()
+        });
+        if let Some(verbs) = beside {
+            // SAFETY: libfabric would load the same library. A failure shows when it does.
+            unsafe { libc::dlopen(verbs.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL) };
+        }
+    }
+    load
+};
+
 /// Turns a call's negative result into an error that names the call.
 pub(super) fn check(call: &str, result: c_int) -> Result<(), Error> {
     if result < 0 { Err(failure(call, -result)) } else { Ok(()) }
@@ -96,9 +124,7 @@ pub(super) unsafe fn text(string: *const c_char) -> String {
 
 impl Library {
     fn open() -> Result<Self, Error> {
-        let named = std::env::var_os("SWATH_LIBFABRIC")
-            .and_then(|name| CString::new(name.into_vec().trim_ascii()).ok())
-            .filter(|name| !name.is_empty());
+        let named = named_library();
         let advice = match named {
             Some(_) => "check SWATH_LIBFABRIC",
             None => "install it, or give its path in SWATH_LIBFABRIC",
