@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use swath_transport::network::Network;
+use swath_transport::shm::{Bell, Host};
 use swath_transport::sim::{Simulator, Weather};
 use swath_transport::{Error, Rank};
 
@@ -92,4 +93,59 @@ impl Simulation {
     pub fn warnings(&self) -> Vec<String> {
         self.warnings.lock().expect("not poisoned").clone()
     }
+}
+
+struct NoNetwork;
+
+impl Surroundings for NoNetwork {
+    fn open_network(&self, _: usize) -> Result<Option<Box<dyn Network>>, Error> {
+        Ok(None)
+    }
+
+    fn address(&self, _: usize, _: Rank) -> Result<Option<Vec<u8>>, Error> {
+        Ok(None)
+    }
+
+    fn watch(&self, _: Rank) {}
+
+    fn departures(&self) -> Vec<Departure> {
+        Vec::new()
+    }
+
+    fn now(&self) -> u64 {
+        0
+    }
+
+    fn warn(&self, warning: &str) {
+        panic!("{warning}");
+    }
+}
+
+/// The first `members` of a job's `ranks`, all in this process and joined by real shared memory.
+/// Each has a table of `requests` slots.
+pub fn engines_on_one_host(
+    members: u32,
+    ranks: u32,
+    requests: usize,
+) -> Result<Vec<&'static Engine>, Error> {
+    let bells = (0..members).map(|_| Bell::new()).collect::<Result<Vec<_>, _>>()?;
+    let others: Vec<_> = bells[1..].iter().map(Bell::name).collect();
+    let engine = |(rank, bell)| {
+        let members = (0..members).collect();
+        let host = match rank {
+            0 => Host::found(bell, KEY, members, &others),
+            _ => Host::join(bell, KEY, members, rank, || Err(Error::new("no memory came"))),
+        };
+        Ok(Engine::new(Setup {
+            rank,
+            ranks,
+            key: KEY,
+            table: Table::new(requests)?,
+            host: Some(host?),
+            surroundings: Box::new(NoNetwork),
+            is_crowded: false,
+            has_timer: false,
+        }))
+    };
+    (0..).zip(bells).map(engine).collect()
 }

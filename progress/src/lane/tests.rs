@@ -5,61 +5,18 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use swath_transport::network::{Network, Rest};
-use swath_transport::shm::{Bell, Host};
-use swath_transport::{Error, Rank};
+use swath_transport::network::Rest;
 
-use crate::{
-    Channel, Context, Departure, Engine, Handle, Kind, Members, Phase, ReadyList, Region, Setup,
-    Surroundings, Table,
-};
+use crate::simulation::engines_on_one_host;
+use crate::{Channel, Context, Engine, Handle, Kind, Members, Phase, ReadyList, Region};
 
 const THREADS: usize = 4;
 const MESSAGES: usize = 100;
 
-struct NoNetwork;
-
-impl Surroundings for NoNetwork {
-    fn open_network(&self, _: usize) -> Result<Option<Box<dyn Network>>, Error> {
-        Ok(None)
-    }
-
-    fn address(&self, _: usize, _: Rank) -> Result<Option<Vec<u8>>, Error> {
-        Ok(None)
-    }
-
-    fn watch(&self, _: Rank) {}
-
-    fn departures(&self) -> Vec<Departure> {
-        Vec::new()
-    }
-
-    fn now(&self) -> u64 {
-        0
-    }
-
-    fn warn(&self, warning: &str) {
-        panic!("{warning}");
-    }
-}
-
 /// Two ranks in this process, joined by shared memory.
 fn engines() -> [&'static Engine; 2] {
-    let (first, second) = (Bell::new().unwrap(), Bell::new().unwrap());
-    let first = Host::found(first, 1, vec![0, 1], &[second.name()]).unwrap();
-    let second = Host::join(second, 1, vec![0, 1], 1, || Err(Error::new("no memory came")));
-    [(0, first), (1, second.unwrap())].map(|(rank, host)| {
-        Engine::new(Setup {
-            rank,
-            ranks: 2,
-            key: 1,
-            table: Table::new(1 << 16).unwrap(),
-            host: Some(host),
-            surroundings: Box::new(NoNetwork),
-            is_crowded: false,
-            has_timer: false,
-        })
-    })
+    let engines = engines_on_one_host(2, 2, 1 << 16).unwrap();
+    [engines[0], engines[1]]
 }
 
 fn channel(engine: &'static Engine, lane: usize) -> Channel {

@@ -2,15 +2,11 @@
 
 use std::sync::Arc;
 
-use swath_progress::simulation::{KEY, Simulation};
+use swath_progress::simulation::{Simulation, engines_on_one_host};
 use swath_progress::{
-    Channel, Context, Departure, Ending, Engine, Handle, Kind, Layout, Members, Outcome, Region,
-    Setup, Shape, Surroundings, Table,
+    Channel, Context, Ending, Engine, Handle, Kind, Layout, Members, Outcome, Region, Shape,
 };
-use swath_transport::network::Network;
-use swath_transport::shm::{Bell, Host};
 use swath_transport::sim::Weather;
-use swath_transport::{Error, Rank};
 
 pub(crate) const RANKS: usize = 3;
 const REQUESTS: usize = 8192;
@@ -41,26 +37,8 @@ impl Job {
 
     /// The same over real rings.
     pub(crate) fn on_one_host(ranks: u32) -> Self {
-        let (table, members) = (Table::new(REQUESTS).unwrap(), Vec::from_iter(0..RANKS as u32));
-        let bells = [(); RANKS].map(|()| Bell::new().unwrap());
-        let others: Vec<_> = bells[1..].iter().map(Bell::name).collect();
-        let channel = |(rank, bell)| {
-            let host = match rank {
-                0 => Host::found(bell, KEY, members.clone(), &others),
-                _ => Host::join(bell, KEY, members.clone(), rank, || Err(Error::new("no memory"))),
-            };
-            world_of(Engine::new(Setup {
-                rank,
-                ranks,
-                key: KEY,
-                table,
-                host: Some(host.unwrap()),
-                surroundings: Box::new(NoNetwork),
-                is_crowded: false,
-                has_timer: false,
-            }))
-        };
-        Self { channels: (0..).zip(bells).map(channel).collect(), simulation: None }
+        let engines = engines_on_one_host(RANKS as u32, ranks, REQUESTS).unwrap();
+        Self { channels: engines.into_iter().map(world_of).collect(), simulation: None }
     }
 
     pub(crate) fn simulation(&self) -> &Simulation {
@@ -124,32 +102,6 @@ impl Job {
 fn world_of(engine: &'static Engine) -> Channel {
     let members = Members::consecutive(0, RANKS as u32);
     engine.channel(Context::new(0, 0, 0), members, engine.rank(), Arc::new(())).unwrap()
-}
-
-struct NoNetwork;
-
-impl Surroundings for NoNetwork {
-    fn open_network(&self, _: usize) -> Result<Option<Box<dyn Network>>, Error> {
-        Ok(None)
-    }
-
-    fn address(&self, _: usize, _: Rank) -> Result<Option<Vec<u8>>, Error> {
-        Ok(None)
-    }
-
-    fn watch(&self, _: Rank) {}
-
-    fn departures(&self) -> Vec<Departure> {
-        Vec::new()
-    }
-
-    fn now(&self) -> u64 {
-        0
-    }
-
-    fn warn(&self, warning: &str) {
-        panic!("{warning}");
-    }
 }
 
 /// Room for `length` packed bytes, with blanks after them and, if it is strided, between them.
