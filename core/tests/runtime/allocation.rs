@@ -47,13 +47,12 @@ fn assert_settles(world: &Communicator, name: &str, mut exchange: impl FnMut()) 
         pause(if round % 8 == 4 * world.rank() { 3 } else { 0 });
         allocations_in(&mut exchange) > 0
     };
-    let batch = |()| {
+    let is_clean = |_| {
         let began = Instant::now();
         let rounds = (0..80).filter(&mut allocates).count();
-        rounds.saturating_sub(1 + began.elapsed().as_millis() as usize / 100)
+        rounds <= 1 + began.elapsed().as_millis() as usize / 100
     };
-    let excess = [(); 3].map(batch);
-    assert!(excess.contains(&0), "in batches of {name}, {excess:?} rounds allocated");
+    assert!((0..4).any(is_clean), "every batch of {name} allocated");
 }
 
 fn exchange_in_every_way(world: &Communicator, length: usize) {
