@@ -76,6 +76,18 @@ static void get_status_frees_nothing(int _) {
     CHECK((MPI_Test_cancelled(statuses + 1, &flag), flag));
 }
 
+static void waitany_takes_turns_from_the_first_in_each_list(int _) {
+    MPI_Request lists[2][40];
+    int lengths[] = {3, 40};
+    for (int i = 0; i < 80; i++) MPI_Irecv(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, WORLD, &lists[i / 40][i % 40]);
+    for (int turn = 0; turn < 200; turn++) {
+        int list = turn % 2;
+        CHECK((MPI_Waitany(lengths[list], lists[list], &number, IGNORE), number == turn / 2 % lengths[list]));
+        MPI_Irecv(NULL, 0, MPI_INT, MPI_PROC_NULL, 0, WORLD, &lists[list][number]);
+    }
+    for (int list = 0; list < 2; list++) MPI_Waitall(40, lists[list], MPI_STATUSES_IGNORE);
+}
+
 static int describe(void *state, MPI_Status *of) {
     of->MPI_TAG = 5;
     return MPI_Status_set_elements(of, MPI_INT, 3);
@@ -169,6 +181,7 @@ static const struct test_case cases[] = {
     CASE(bottom_is_a_buffer_of_addresses, 2),
     CASE(a_request_outlives_its_datatype_and_communicator, 2),
     CASE(get_status_frees_nothing, 1),
+    CASE(waitany_takes_turns_from_the_first_in_each_list, 1),
     {"another_thread_completes_a_generalized_request", another_thread_completes_a_generalized_request, 0, 1, 0, 1},
     CASE(a_queue_returns_each_context_once, 2),
     CASE(a_queue_reports_errors_as_waitsome_does, 1),

@@ -12,8 +12,6 @@ use crate::{Error, ErrorClass};
 /// A list this short is examined entry by entry (row harvest/64).
 const SHORT: usize = 16;
 
-/// Where the last search for any request ended. The next starts after it, so that none starves.
-static LAST_ANY: AtomicUsize = AtomicUsize::new(usize::MAX);
 /// Where an active request was last found, past what may be a long run of null entries.
 static LAST_ACTIVE: AtomicUsize = AtomicUsize::new(0);
 
@@ -270,20 +268,27 @@ pub fn some(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (Option<us
     (Some(outputs), verdict)
 }
 
-/// Waitany, Testany and Request_get_status_any.
+/// Waitany, Testany and Request_get_status_any. Takes the first finished request, except that
+/// those which were passed over go before any that finished later, so that none starves.
 #[inline(always)]
 pub fn any(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (Any, Verdict) {
-    let (last, mut chosen) = (LAST_ANY.load(Relaxed), None::<usize>);
-    let looked = look(engine, list, mode, |_, index| {
-        if chosen.is_none_or(|earlier| earlier <= last && index > last) {
-            chosen = Some(index);
+    let (mut first, mut owed, mut finished) = (None, None, 0);
+    let looked = look(engine, list, mode, |list, index| {
+        finished += 1;
+        first.get_or_insert(index);
+        if owed.is_none()
+            && matches!(list.get(index), Listed::Handle(it) if engine.table().was_passed_over(it))
+        {
+            owed = Some(index);
         }
     });
     let mut verdict = Verdict::default();
-    match (looked, chosen.map(|index| (index, list.get(index)))) {
+    match (looked, owed.or(first).map(|index| (index, list.get(index)))) {
         (Err(index), _) => (Any::NoneYet, Verdict::invalid_handle(index)),
         (Ok(_), Some((index, Listed::Handle(handle)))) => {
-            LAST_ANY.store(index, Relaxed);
+            if owed.is_none() && finished > 1 {
+                pass_over_finished(engine, list);
+            }
             // SAFETY: the survey saw it finished.
             unsafe { verdict.harvest(engine, list, handle, (0, index), mode == Mode::Inspect) };
             (Any::Finished(index), verdict)
@@ -294,6 +299,17 @@ pub fn any(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (Any, Verdi
             (Any::NoneActive, verdict)
         }
     }
+}
+
+#[inline(never)]
+fn pass_over_finished(engine: &Engine, list: &mut impl Requests) {
+    // The survey before this one met no invalid handle.
+    let _ = survey(engine, list, &mut false, |list, index| {
+        if let Listed::Handle(handle) = list.get(index) {
+            // SAFETY: the list holds it, and the survey saw it finished.
+            unsafe { engine.table().pass_over(handle) };
+        }
+    });
 }
 
 /// Wait, Test and Request_get_status, on a list of one. The flag tells whether it is complete.

@@ -15,6 +15,8 @@ const FINISHED: u64 = 4 << PHASE_SHIFT;
 const WAKER: u64 = 1 << 35;
 /// The finishing lane is emptying the waker cell.
 const WAKING: u64 = 1 << 36;
+/// The finished request has had to let another of its list go first.
+const PASSED_OVER: u64 = 1 << 37;
 const LIST_SHIFT: u32 = 48;
 const LIST: u64 = 0xffff << LIST_SHIFT;
 
@@ -95,6 +97,16 @@ impl Entry {
     /// The ready list that holds or awaits the request; zero for none.
     pub(crate) fn list(&self) -> u16 {
         (self.state.load(Relaxed) >> LIST_SHIFT) as u16
+    }
+
+    #[inline(always)]
+    pub(crate) fn was_passed_over(&self) -> bool {
+        self.state.load(Relaxed) & PASSED_OVER != 0
+    }
+
+    /// By the holder of a finished request. The next [`Entry::set`] forgets it.
+    pub(crate) fn pass_over(&self) {
+        self.state.store(self.state.load(Relaxed) | PASSED_OVER, Release);
     }
 
     /// By the request's holder, while no lane has it. Forgets its list.

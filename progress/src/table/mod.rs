@@ -102,6 +102,20 @@ impl Table {
         self.entries.get(handle.index() as usize).is_some_and(|entry| entry.is_finished(handle))
     }
 
+    /// Notes, until it ends, that a finished request has had to let another go first.
+    ///
+    /// # Safety
+    /// The caller holds `handle`, and has seen it finished.
+    pub unsafe fn pass_over(&self, handle: Handle) {
+        self.entries[handle.index() as usize].pass_over();
+    }
+
+    /// Of a finished request.
+    #[inline(always)]
+    pub fn was_passed_over(&self, handle: Handle) -> bool {
+        self.entries[handle.index() as usize].was_passed_over()
+    }
+
     /// Sets a mark on an idle request and returns the old one, to find duplicates in a list.
     ///
     /// # Safety
