@@ -9,7 +9,7 @@ use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::lane::gate::Gate;
-use crate::{Engine, Handle, Table};
+use crate::{Engine, Handle, REQUEST_LIMIT, Table};
 
 /// An array of handles as C holds it. Values that are no handle are passed over.
 #[derive(Clone, Copy)]
@@ -111,27 +111,27 @@ impl Search {
     }
 
     #[inline(never)]
-    fn compare<W: Word>(&mut self, table: &Table, array: &[W]) {
+    fn compare<W: Word>(&mut self, array: &[W]) {
         if self.copy.len() < array.len() {
             self.copy.resize(array.len(), 0);
         }
         #[cfg(target_arch = "x86_64")]
         if std::arch::is_x86_feature_detected!("avx2") {
             // SAFETY: the processor has just been seen to have AVX2.
-            return unsafe { self.compare_with_avx2(table, array) };
+            return unsafe { self.compare_with_avx2(array) };
         }
-        self.compare_blocks(table, array);
+        self.compare_blocks(array);
     }
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2")]
-    fn compare_with_avx2<W: Word>(&mut self, table: &Table, array: &[W]) {
-        self.compare_blocks(table, array);
+    fn compare_with_avx2<W: Word>(&mut self, array: &[W]) {
+        self.compare_blocks(array);
     }
 
     /// Written so that the compiler vectorises it for whatever the target has.
     #[inline(always)]
-    fn compare_blocks<W: Word>(&mut self, table: &Table, array: &[W]) {
+    fn compare_blocks<W: Word>(&mut self, array: &[W]) {
         let (blocks, rest) = array.as_chunks::<BLOCK>();
         let mut next = 0;
         loop {
@@ -146,16 +146,16 @@ impl Search {
             let changed = pairs
                 .fold(0u32, |bits, (at, (now, &then))| bits | u32::from(now.low() != then) << at);
             ones(changed.into())
-                .for_each(|at| self.see(table, block * BLOCK + at, blocks[block][at].low()));
+                .for_each(|at| self.see(block * BLOCK + at, blocks[block][at].low()));
             next = block + 1;
         }
-        (blocks.len() * BLOCK..).zip(rest).for_each(|(at, word)| self.see(table, at, word.low()));
+        (blocks.len() * BLOCK..).zip(rest).for_each(|(at, word)| self.see(at, word.low()));
     }
 
     #[inline(always)]
-    fn see(&mut self, table: &Table, position: usize, bits: u32) {
+    fn see(&mut self, position: usize, bits: u32) {
         let slot_of = |bits| Handle::from_bits(bits).map(|handle| handle.index() as usize);
-        if let Some(slot) = slot_of(bits).filter(|&slot| slot < table.entries().len()) {
+        if let Some(slot) = slot_of(bits).filter(|&slot| slot < REQUEST_LIMIT) {
             if slot >= self.seen.len() {
                 self.seen.resize((slot + 1).next_power_of_two(), 0);
             }
@@ -220,20 +220,22 @@ impl Engine {
         let (search, table) = (unsafe { &mut *self.finder.search.get() }, self.table());
         search.found.make_room(array.len());
         search.missing.clear();
-        let is_whole = self.lanes().all(|lane| {
-            lane.try_enter().is_some_and(|mut turn| {
-                turn.finished
-                    .visit(table, array.len(), |handle| search.look_for(table, array, handle))
-            })
-        });
-        if !is_whole {
-            found.for_each(drop);
-            return None;
+        for lane in self.lanes() {
+            let is_whole = match lane.try_enter() {
+                Some(mut turn) => turn
+                    .finished
+                    .visit(table, array.len(), |handle| search.look_for(table, array, handle)),
+                None => false,
+            };
+            if !is_whole {
+                found.for_each(drop);
+                return None;
+            }
         }
         // Between calls, another thread may have replaced the copy with its own array's.
         let is_current = *is_unchanged && crate::sync::is_alone();
         if !search.missing.is_empty() && !is_current {
-            search.compare(table, array);
+            search.compare(array);
             *is_unchanged = true;
             for missing in 0..search.missing.len() {
                 search.try_where_seen(array, search.missing[missing]);

@@ -3,6 +3,8 @@
 use std::num::NonZeroU32;
 
 const INDEX_BITS: u32 = 23;
+/// How many indices a handle can hold.
+pub(crate) const INDICES: usize = 1 << INDEX_BITS;
 const LIVE: u32 = 1 << 31;
 
 /// A slot's index under an 8-bit generation, with the top bit set. A stale handle is recognised
@@ -25,7 +27,7 @@ impl Handle {
 
     #[inline(always)]
     pub(crate) fn index(self) -> u32 {
-        self.to_bits() & ((1 << INDEX_BITS) - 1)
+        self.to_bits() % INDICES as u32
     }
 
     /// Adds the top bit, which an unused slot's record of its handle lacks.

@@ -75,7 +75,7 @@ impl Region {
     }
 
     /// Fills `into` from `offset` on. Panics if that passes the end.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, offset: usize, into: &mut [u8]) {
         self.check(offset, into.len());
         // SAFETY: the range is inside the region, whose maker vouched for it.
@@ -88,7 +88,7 @@ impl Region {
     }
 
     /// Stores `from` at `offset`. Panics if that passes the end.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, offset: usize, from: &[u8]) {
         self.check(offset, from.len());
         // SAFETY: the range is inside the region, whose maker vouched for it.

@@ -1,14 +1,21 @@
 //! The life of a request, as the layer above drives it.
 
 use std::sync::Arc;
-use std::task::{Wake, Waker};
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, Wake, Waker};
 
 use swath_transport::Rank;
 
+use crate::matching::Envelope;
 use crate::table::Attachment;
 use crate::{
     ANY, Channel, Ending, Engine, Handle, Kind, NOBODY, Operation, Outcome, Phase, Probed, Region,
 };
+
+/// A microsecond or two, after which a request's cost no longer shows (row latency/8).
+const LOOKS_WITHOUT_REQUEST: u32 = 256;
+/// So that a run of quick receives starves no other ring or lane.
+const RECEIVES_WITHOUT_POLL: u8 = 128;
 
 /// Why a request could not be made, or a probe has no answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,7 +56,30 @@ impl Channel {
     /// Sends with no request, if the message can leave now. `to` is a member.
     #[inline(always)]
     pub fn send_at_once(&self, region: &Region, to: u32, tag: i32) -> bool {
-        self.lane.try_enter().is_some_and(|mut turn| turn.send_at_once(self, region, to, tag))
+        let Some(mut turn) = self.lane.try_enter() else { return false };
+        turn.send_at_once(self, region, to, tag)
+    }
+
+    /// Receives with no request, if an eager message that fits is there or comes within moments.
+    /// `source` is a member or the wildcard.
+    #[inline(always)]
+    pub fn receive_at_once(&self, region: &Region, source: i32, tag: i32) -> Option<Outcome> {
+        let pattern = Envelope { context: self.context, source, tag };
+        for _ in 0..LOOKS_WITHOUT_REQUEST {
+            let mut turn = self.lane.try_enter()?;
+            if turn.unpolled_receives >= RECEIVES_WITHOUT_POLL {
+                turn.unpolled_receives = 0;
+                drop(turn);
+                self.engine.poll();
+                return None;
+            }
+            match turn.receive_at_once(pattern, region) {
+                Poll::Ready(outcome) => return outcome,
+                Poll::Pending if self.engine.is_contended.load(Relaxed) => return None,
+                Poll::Pending => {}
+            }
+        }
+        None
     }
 
     /// An idle persistent request, for [`Engine::activate`].

@@ -75,6 +75,15 @@ fn send_with_request(
 /// A blocking receive. A truncated one has both a status and an error.
 #[inline(always)]
 pub fn receive(channel: &Channel, region: Region, from: i32, tag: i32) -> Completion {
+    let is_plain = (from == ANY || (from as u32) < channel.members.count()) && tag >= ANY;
+    if is_plain && let Some(outcome) = channel.receive_at_once(&region, from, tag) {
+        return Completion { status: Status::of(outcome), error: None };
+    }
+    receive_with_request(channel, region, from, tag)
+}
+
+#[inline(never)]
+fn receive_with_request(channel: &Channel, region: Region, from: i32, tag: i32) -> Completion {
     match start(channel, Kind::Receive, region, from, tag) {
         // SAFETY: the request was made just above.
         Ok(handle) => unsafe { wait_for(channel, handle) },

@@ -7,16 +7,17 @@ mod tests;
 use std::cell::UnsafeCell;
 use std::ops::{ControlFlow, Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use crossbeam_utils::{Backoff, CachePadded};
 use swath_transport::network::Rest;
 use swath_transport::shm::Inlets;
 
 use self::gate::Gate;
+use crate::matching::Envelope;
 use crate::protocol::Protocol;
 use crate::table::entry::NONE;
-use crate::{Departure, Engine, Handle, Kind};
+use crate::{Departure, Engine, Handle, Kind, Outcome, Region};
 
 pub(crate) struct Lane {
     gate: CachePadded<Gate>,
@@ -79,10 +80,13 @@ impl Turn<'_> {
         let State { inlets, protocol } = self.state();
         if let Some(inlets) = inlets {
             let awaited = Some(awaited.map_or(NONE, Handle::index));
-            let polled = inlets.poll(|from, header, payload| {
-                let is_awaited = protocol.deliver(from, header, payload) == awaited;
-                if is_awaited { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            });
+            let polled = inlets.poll(
+                #[inline(always)]
+                |from, header, payload| {
+                    let is_awaited = protocol.deliver(from, header, payload) == awaited;
+                    if is_awaited { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+                },
+            );
             if let Err((rank, error)) = polled {
                 protocol.discovered.push(Departure::lost(rank, error));
             }
@@ -90,6 +94,26 @@ impl Turn<'_> {
         if protocol.has_chores() {
             protocol.do_chores();
         }
+    }
+
+    /// Receives the next message with no request, if it is eager, fits and is the only thing to
+    /// do. `Ready(None)` means that the receive must be posted.
+    #[inline(always)]
+    pub(crate) fn receive_at_once(
+        &mut self,
+        pattern: Envelope,
+        region: &Region,
+    ) -> Poll<Option<Outcome>> {
+        let State { inlets: Some(inlets), protocol } = self.state() else {
+            return Poll::Ready(None);
+        };
+        if let Poll::Ready(early) = protocol.take_early(pattern, region) {
+            return Poll::Ready(early);
+        }
+        inlets.take_first(
+            #[inline(always)]
+            |from, header, bytes| protocol.take_frame(pattern, region, from, header, bytes),
+        )
     }
 
     /// Whether a poll could find anything. Much cheaper than one.

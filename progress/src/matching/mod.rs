@@ -42,7 +42,7 @@ impl Envelope {
     }
 
     #[inline(always)]
-    fn accepts(self, message: Self) -> bool {
+    pub(crate) fn accepts(self, message: Self) -> bool {
         self.context == message.context
             && (self.source == message.source || self.source == ANY)
             && (self.tag == message.tag || self.tag == ANY)

@@ -33,10 +33,15 @@ impl Default for Posted {
 }
 
 impl Posted {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.first.is_none() && self.classes == 0
+    }
+
     /// `pattern` is the node's key.
     #[inline(always)]
     pub fn post(&mut self, nodes: &impl Receives, pattern: Envelope, node: u32) {
-        if self.first.is_none() && self.classes == 0 {
+        if self.is_empty() {
             self.first = Some((pattern, node));
             return;
         }

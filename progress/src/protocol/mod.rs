@@ -72,6 +72,8 @@ pub(crate) struct Protocol {
     /// The longest payload of a network frame.
     payload_limit: usize,
     polls: u64,
+    /// Receives that needed no request, and so polled nothing else.
+    pub(crate) unpolled_receives: u8,
     /// Departures that this lane has noticed, for the engine to spread.
     pub(crate) discovered: Vec<Departure>,
     lost: Vec<Rank>,
@@ -112,6 +114,7 @@ impl Protocol {
             credit_share: credit_share(shared.ranks),
             counters: Counters::default(),
             polls: 0,
+            unpolled_receives: 0,
             discovered: Vec::new(),
             lost: Vec::new(),
             broken: HashSet::new(),

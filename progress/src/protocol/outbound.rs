@@ -12,9 +12,10 @@ use super::sending::envelope_from;
 use crate::table::Stage;
 use crate::{Ending, Operation};
 
-/// Larger pieces cost fewer frames; smaller ones let the two copies overlap sooner, and keep the
-/// bytes in cache between them (rows latency/65536 and stream/1048576).
-const SHARED_PIECE: usize = 16 << 10;
+/// A message goes through a ring in about this many pieces. More let the two copies overlap
+/// sooner, and fewer cost fewer frames (rows latency/65536 and stream/1048576).
+const SHARED_PIECES: usize = 8;
+const LEAST_SHARED_PIECE: usize = 8 << 10;
 
 pub(super) struct Outbound {
     pub(super) request: u32,
@@ -123,12 +124,15 @@ impl Protocol {
     /// Sends accepted bytes, as far as there is room. True if none are left.
     pub(super) fn stream(&mut self, to: Rank) -> bool {
         while let Some(&transfer) = self.peer(to).streams.front() {
-            let piece = match &self.peer(to).route {
-                Route::Shared(outlet) => outlet.payload_limit().min(SHARED_PIECE),
-                _ => self.payload_limit,
-            };
             let Outbound { request, stream, .. } = self.outbound[transfer as usize];
             let mut stream = stream.expect("it was accepted");
+            let piece = match &self.peer(to).route {
+                Route::Shared(outlet) => (stream.wanted / SHARED_PIECES)
+                    .next_power_of_two()
+                    .max(LEAST_SHARED_PIECE)
+                    .min(outlet.payload_limit()),
+                _ => self.payload_limit,
+            };
             let region = &self.table.operation_at(request).region;
             while stream.sent < stream.wanted {
                 let (offset, length) = (stream.sent, piece.min(stream.wanted - stream.sent));

@@ -1,16 +1,18 @@
 //! Where messages meet receives and probes, and where eager bytes are returned as credit.
 
-use swath_transport::Rank;
+use std::task::Poll;
+
+use swath_transport::{Header, Rank};
 
 use super::Protocol;
-use super::frame::{CREDIT, Offer, RETRACTED, control};
+use super::frame::{CREDIT, EAGER, Offer, RETRACTED, control};
 use super::inbound::receipt;
 use super::peer::{MESSAGE_COST, Queued};
 use super::stash::Stashed;
 use crate::channel::ChannelState;
 use crate::matching::{Envelope, Nodes};
 use crate::table::Stage;
-use crate::{Context, Ending, Outcome};
+use crate::{Context, Ending, Outcome, Region};
 
 /// A message that no receive has matched yet.
 #[derive(Debug)]
@@ -95,12 +97,81 @@ impl Protocol {
         } else {
             self.receive_truncated(index, envelope, bytes);
         }
+        self.owe(from, bytes.len());
+    }
+
+    #[inline(always)]
+    fn owe(&mut self, from: Rank, consumed: usize) {
         let threshold = self.credit_share / 4;
         let peer = self.peer(from);
-        peer.owed += bytes.len() + MESSAGE_COST;
+        peer.owed += consumed + MESSAGE_COST;
         if peer.owed >= threshold {
             self.return_credit(from);
         }
+    }
+
+    /// For a receive that has no request: the message, if it has come already. `Pending` lets it
+    /// take the next frame, which no posted receive or unmatched message comes before.
+    #[inline(always)]
+    pub(crate) fn take_early(
+        &mut self,
+        pattern: Envelope,
+        region: &Region,
+    ) -> Poll<Option<Outcome>> {
+        if let Some(node) = self.unexpected.find(pattern) {
+            return Poll::Ready(self.take_stashed(node, region));
+        }
+        let is_idle = self.posted.is_empty()
+            && !self.is_watchful
+            && self.unflushed.is_empty()
+            && self.wakers.is_empty();
+        if is_idle { Poll::Pending } else { Poll::Ready(None) }
+    }
+
+    #[inline(never)]
+    fn take_stashed(&mut self, node: u32, region: &Region) -> Option<Outcome> {
+        let message = self.unexpected.get(node).1;
+        if matches!(message.body, Body::Offered(_)) || message.length() > region.len() as u64 {
+            return None;
+        }
+        let (envelope, Message { from, body: Body::Eager(stashed) }) = self.unexpected.remove(node)
+        else {
+            unreachable!("just checked")
+        };
+        let outcome = self.take_bytes(from, envelope, stashed.bytes(), region);
+        self.stash.recycle(stashed);
+        Some(outcome)
+    }
+
+    /// `None` leaves the frame for a poll.
+    #[inline(always)]
+    pub(crate) fn take_frame(
+        &mut self,
+        pattern: Envelope,
+        region: &Region,
+        from: Rank,
+        header: Header,
+        bytes: &[u8],
+    ) -> Option<Outcome> {
+        let envelope = Envelope::from_words(header.words)?;
+        if header.kind != EAGER || !pattern.accepts(envelope) || bytes.len() > region.len() {
+            return None;
+        }
+        Some(self.take_bytes(from, envelope, bytes, region))
+    }
+
+    #[inline(always)]
+    fn take_bytes(
+        &mut self,
+        from: Rank,
+        envelope: Envelope,
+        bytes: &[u8],
+        region: &Region,
+    ) -> Outcome {
+        region.write(0, bytes);
+        self.owe(from, bytes.len());
+        self.unpolled_receives = self.unpolled_receives.wrapping_add(1);
+        outcome_of(envelope, bytes.len() as u64, usize::MAX)
     }
 
     #[cold]

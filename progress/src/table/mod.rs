@@ -28,6 +28,7 @@ pub use self::slot::Attachment;
 pub(crate) use self::slot::Stage;
 use self::slot::{Annex, Slot};
 use self::zeroed::Zeroed;
+use crate::handle::INDICES;
 use crate::{Handle, Kind, LANES, Operation, Outcome};
 
 /// The most requests that can be live at once.
@@ -36,9 +37,10 @@ pub const REQUEST_LIMIT: usize = 4_200_000;
 const BLOCK: u32 = 64;
 
 pub struct Table {
-    entries: Zeroed<Entry>,
-    slots: Zeroed<Slot>,
-    annexes: Zeroed<Annex>,
+    entries: Zeroed<Entry, INDICES>,
+    slots: Zeroed<Slot, INDICES>,
+    annexes: Zeroed<Annex, REQUEST_LIMIT>,
+    limit: u32,
     lists: Lists,
     pools: [CachePadded<FreeList>; LANES],
     /// Slots from here on have never been used.
@@ -54,12 +56,12 @@ impl Table {
     pub fn new(limit: usize) -> Result<&'static Self, Error> {
         assert!(limit <= REQUEST_LIMIT);
         // SAFETY: each of the three is documented as valid when zeroed.
-        let (entries, slots, annexes) =
-            unsafe { (Zeroed::new(limit)?, Zeroed::new(limit)?, Zeroed::new(limit)?) };
+        let (entries, slots, annexes) = unsafe { (Zeroed::new()?, Zeroed::new()?, Zeroed::new()?) };
         Ok(Box::leak(Box::new(Self {
             entries,
             slots,
             annexes,
+            limit: limit as u32,
             lists: Lists::new()?,
             pools: Default::default(),
             untouched: AtomicU32::new(0),
@@ -79,7 +81,7 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn slot(&self, index: u32) -> &Slot {
-        &self.slots[index as usize]
+        &self.slots[index as usize % INDICES]
     }
 
     /// The arguments of a live request.
@@ -179,7 +181,7 @@ impl Table {
 
     #[cold]
     fn allocate_elsewhere(&self, pool: usize) -> Option<u32> {
-        let limit = self.entries.len() as u32;
+        let limit = self.limit;
         let block_end = |start: u32| (start < limit).then(|| limit.min(start + BLOCK));
         let Ok(start) = self.untouched.fetch_update(Relaxed, Relaxed, block_end) else {
             return self.pools.iter().find_map(|other| other.pop(&self.entries));
@@ -260,7 +262,9 @@ impl Table {
         self.entries[index as usize].set(handle.next(), Phase::Invalid);
         // SAFETY: the slot is the caller's, and these are set while it is live.
         unsafe {
-            (*slot.operation.get()).assume_init_drop();
+            let Operation { channel, region, .. } = (*slot.operation.get()).assume_init_read();
+            drop(channel); // one by one, so that both are inlined
+            drop(region);
             if slot.kind.get() == Kind::External {
                 (*self.annexes[index as usize].attachment.get()).assume_init_drop();
             }

@@ -35,14 +35,14 @@ impl Shared {
 }
 
 pub(super) struct Lists {
-    shared: Zeroed<Shared>,
+    shared: Zeroed<Shared, { READY_LIST_LIMIT + 1 }>,
     numbers: Mutex<slab::Slab<()>>,
 }
 
 impl Lists {
     pub(super) fn new() -> Result<Self, Error> {
         // SAFETY: `Shared` is valid as zeros.
-        let shared = unsafe { Zeroed::new(READY_LIST_LIMIT + 1)? };
+        let shared = unsafe { Zeroed::new()? };
         Ok(Self { shared, numbers: Mutex::default() })
     }
 

@@ -5,28 +5,26 @@ use std::ops::Deref;
 
 use swath_transport::{Error, Mapping};
 
-/// Its elements are never dropped.
-pub(super) struct Zeroed<T> {
+/// Its elements are never dropped. The constant length lets the compiler drop bounds checks.
+pub(super) struct Zeroed<T, const LENGTH: usize> {
     mapping: Mapping,
-    length: usize,
     elements: PhantomData<T>,
 }
 
-impl<T> Zeroed<T> {
+impl<T, const LENGTH: usize> Zeroed<T, LENGTH> {
     /// # Safety
     /// All zeros is a valid `T`.
-    pub(super) unsafe fn new(length: usize) -> Result<Self, Error> {
-        let mapping = Mapping::private(length * size_of::<T>())?;
-        Ok(Self { mapping, length, elements: PhantomData })
+    pub(super) unsafe fn new() -> Result<Self, Error> {
+        Ok(Self { mapping: Mapping::private(size_of::<[T; LENGTH]>())?, elements: PhantomData })
     }
 }
 
-impl<T> Deref for Zeroed<T> {
+impl<T, const LENGTH: usize> Deref for Zeroed<T, LENGTH> {
     type Target = [T];
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        // SAFETY: the mapping is page-aligned, holds `length` elements and started as zeros.
-        unsafe { std::slice::from_raw_parts(self.mapping.base().as_ptr().cast(), self.length) }
+        // SAFETY: the mapping is page-aligned, holds the elements and started as zeros.
+        unsafe { std::slice::from_raw_parts(self.mapping.base().as_ptr().cast(), LENGTH) }
     }
 }

@@ -57,7 +57,8 @@ impl Geometry {
     /// Long rings let a stream run further ahead; short ones keep an all-to-all within 16 MiB.
     pub(super) fn new(members: usize) -> Self {
         let (slot_count, data_kib) = match members {
-            ..=16 => (512, 256),
+            ..=4 => (512, 1024),
+            5..=16 => (512, 256),
             17..=64 => (128, 64),
             _ => (64, 16),
         };

@@ -7,6 +7,7 @@ use std::ops::ControlFlow;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::task::Poll;
 
 use super::alarm::ROOM;
 use super::geometry::{Door, Member};
@@ -38,6 +39,16 @@ pub struct Inlets {
 
 // SAFETY: the pointers lead to atomics in memory that `host` keeps mapped.
 unsafe impl Send for Inlets {}
+
+/// Wakes a member of `host` if it sleeps until its ring has room.
+#[inline(always)]
+fn report_room(host: &Host, sender: NonNull<Member>) {
+    // SAFETY: `host` keeps the directory mapped.
+    let sender = unsafe { sender.as_ref() };
+    if sender.alarm.may_await(ROOM, host.fences) {
+        host.wake(sender, ROOM);
+    }
+}
 
 impl Inlets {
     /// Once for each lane.
@@ -84,21 +95,45 @@ impl Inlets {
         for Inlet { consumer, rank, sender, .. } in &mut self.polled {
             let before = consumer.taken();
             // One lap holds all that had arrived, and a flood cannot keep us here.
-            while let Some(flow) = consumer.pop(|header, payload| deliver(*rank, header, payload)) {
+            while let Some(flow) = consumer.pop(
+                #[inline(always)]
+                |header, payload| deliver(*rank, header, payload),
+            ) {
                 if flow.is_break() || consumer.taken() - before == consumer.capacity() {
                     break;
                 }
             }
-            // SAFETY: `host` keeps the directory mapped.
-            let sender = unsafe { sender.as_ref() };
-            if consumer.taken() != before && sender.alarm.may_await(ROOM, self.host.fences) {
-                self.host.wake(sender, ROOM);
+            if consumer.taken() != before {
+                report_room(&self.host, *sender);
             }
         }
         if self.polled.len() > ALWAYS_POLLED {
             self.count_towards_sweep();
         }
         Ok(())
+    }
+
+    /// Shows `take` the first frame that is waiting, and frees it unless that declines.
+    /// `Ready(None)` means that a poll is needed.
+    #[inline(always)]
+    pub fn take_first<R>(
+        &mut self,
+        take: impl FnOnce(Rank, Header, &[u8]) -> Option<R>,
+    ) -> Poll<Option<R>> {
+        if self.door().knocked.load(Relaxed) != 0 || self.polled.len() > ALWAYS_POLLED {
+            return Poll::Ready(None);
+        }
+        let Some(Inlet { consumer, rank, sender, .. }) =
+            self.polled.iter_mut().find(|it| it.consumer.has_frame())
+        else {
+            return Poll::Pending;
+        };
+        let taken = consumer.pop_if(
+            #[inline(always)]
+            |header, payload| take(*rank, header, payload?),
+        );
+        report_room(&self.host, *sender);
+        Poll::Ready(taken)
     }
 
     #[cold]

@@ -10,6 +10,7 @@ mod geometry;
 mod host;
 mod inlets;
 mod outlet;
+mod prefetch;
 mod ring;
 #[cfg(all(test, not(loom)))]
 mod tests;

@@ -9,11 +9,16 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::prefetch;
 use crate::Header;
 use crate::sync::{AtomicU32, AtomicU64};
 
 const LINE: usize = 64;
 const INLINE: usize = 40;
+/// How many slots ahead each end fetches. Further hides more of a miss, but takes lines from the
+/// other end before it has finished with them (rows stream/8 and harvest).
+const READ_AHEAD: u64 = 4;
+const WRITE_AHEAD: u64 = 8;
 /// Stamps start close to their wrap, so that every busy ring exercises it. The first lap's stamps
 /// are not zero, which is what an unwritten slot holds.
 const FIRST_STAMP: u32 = u32::MAX - 8192;
@@ -60,7 +65,12 @@ unsafe impl Send for Cursor {}
 impl Cursor {
     #[inline(always)]
     fn slot(&self) -> &Slot {
-        let position = self.slots & (self.parts.slot_count - 1);
+        self.slot_ahead(0)
+    }
+
+    #[inline(always)]
+    fn slot_ahead(&self, distance: u64) -> &Slot {
+        let position = (self.slots + distance) & (self.parts.slot_count - 1);
         // SAFETY: the position is below the count, and the parts outlive this end.
         unsafe { self.parts.slots.add(position as usize).as_ref() }
     }
@@ -136,6 +146,7 @@ impl Producer {
         slot.words[1].store(header.words[1], Relaxed);
         slot.shape.store((length as u32) << 8 | u32::from(header.kind), Relaxed);
         slot.stamp.store(self.at.stamp(), Release); // acquired by `Consumer::has_frame`
+        prefetch::for_writing(self.at.slot_ahead(WRITE_AHEAD));
         self.at.slots += 1;
         self.at.bytes = end;
         true
@@ -182,9 +193,22 @@ impl Consumer {
     /// length that the producer wrote is impossible.
     #[inline(always)]
     pub(super) fn pop<R>(&mut self, read: impl FnOnce(Header, Option<&[u8]>) -> R) -> Option<R> {
+        self.pop_if(
+            #[inline(always)]
+            |header, payload| Some(read(header, payload)),
+        )
+    }
+
+    /// The same, but the frame stays if `read` declines it.
+    #[inline(always)]
+    pub(super) fn pop_if<R>(
+        &mut self,
+        read: impl FnOnce(Header, Option<&[u8]>) -> Option<R>,
+    ) -> Option<R> {
         if !self.has_frame() {
             return None;
         }
+        (1..=READ_AHEAD).for_each(|distance| prefetch::for_reading(self.at.slot_ahead(distance)));
         let slot = self.at.slot();
         let shape = slot.shape.load(Relaxed);
         let words = [slot.words[0].load(Relaxed), slot.words[1].load(Relaxed)];
@@ -194,7 +218,7 @@ impl Consumer {
         // SAFETY: `place` stays inside the ring, and the producer leaves these bytes alone until
         // they are freed below.
         let payload = placed.map(|(start, _)| unsafe { slice::from_raw_parts(start, length) });
-        let result = read(Header { kind: shape as u8, words }, payload);
+        let result = read(Header { kind: shape as u8, words }, payload)?;
         self.at.slots += 1;
         self.at.bytes = placed.map_or(self.at.bytes, |(_, end)| end);
         self.at.freed().bytes.store(self.at.bytes, Release);
