@@ -222,9 +222,12 @@ impl Engine {
         search.missing.clear();
         for lane in self.lanes() {
             let is_whole = match lane.try_enter() {
-                Some(mut turn) => turn
-                    .finished
-                    .visit(table, array.len(), |handle| search.look_for(table, array, handle)),
+                Some(mut turn) => turn.finished.visit(
+                    table,
+                    array.len(),
+                    #[inline(always)]
+                    |handle| search.look_for(table, array, handle),
+                ),
                 None => false,
             };
             if !is_whole {

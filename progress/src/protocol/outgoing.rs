@@ -2,6 +2,7 @@
 
 use bytemuck::bytes_of;
 use swath_transport::network::Attempt;
+use swath_transport::shm::BULK_BYTES;
 use swath_transport::{Error, Header, Rank};
 
 use super::Protocol;
@@ -37,7 +38,10 @@ impl Protocol {
         pace: Pace,
     ) -> bool {
         match &mut self.peer(rank).route {
-            Route::Shared(outlet) => outlet.send(header, payload.len(), |to| payload.copy_into(to)),
+            Route::Shared(outlet) => match payload.as_slice().filter(|it| it.len() >= BULK_BYTES) {
+                Some(bytes) => outlet.send_bulk(header, bytes),
+                None => outlet.send(header, payload.len(), |into| payload.copy_into(into)),
+            },
             Route::Network(_) => {
                 let result = self.transmit_on_network(rank, header, payload, pace);
                 self.or_lose(rank, result).unwrap_or(false)

@@ -1,6 +1,7 @@
 //! Starting a send: eagerly while the message is small and the peer has credit for us, and
 //! otherwise as an offer.
 
+use swath_transport::shm::BULK_BYTES;
 use swath_transport::{Header, Rank};
 
 use super::Protocol;
@@ -46,10 +47,15 @@ impl Protocol {
         {
             return false;
         }
-        let Route::Shared(outlet) = &mut peer.route else {
+        let (Route::Shared(outlet), ..BULK_BYTES) = (&mut peer.route, length) else {
             return self.send_eagerly(rank, header, region, Pace::ByBurst);
         };
-        let is_sent = outlet.send(header, length, |payload| region.read(0, payload));
+        let is_sent = outlet.send(
+            header,
+            length,
+            #[inline(always)]
+            |payload| region.read(0, payload),
+        );
         if is_sent {
             peer.credit -= length + MESSAGE_COST;
             self.counters.shared_eager.add(length);

@@ -6,6 +6,7 @@
 
 mod alarm;
 mod bell;
+mod bulk;
 mod geometry;
 mod host;
 mod inlets;
@@ -16,6 +17,7 @@ mod ring;
 mod tests;
 
 pub use bell::Bell;
+pub use bulk::BULK_BYTES;
 pub use host::{Fate, Host};
 pub use inlets::Inlets;
 pub use outlet::Outlet;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use super::alarm::{FRAME, Fences};
+use super::bulk::Copier;
 use super::geometry::Member;
 use super::host::{Direction, Host, MappedRing};
 use super::ring::Producer;
@@ -16,6 +17,7 @@ pub struct Outlet {
     ring: MappedRing,
     receiver: NonNull<Member>,
     fences: Fences,
+    copier: Copier,
     lane: usize,
     host: Arc<Host>,
 }
@@ -30,7 +32,8 @@ impl Outlet {
         // SAFETY: `open_ring` gives this end out once, and `ring` is kept beside it.
         let producer = unsafe { Producer::new(parts) };
         let receiver = NonNull::from(host.member(position));
-        Ok(Self { producer, ring, receiver, fences: host.fences, lane, host: host.clone() })
+        let copier = Copier::default();
+        Ok(Self { producer, ring, receiver, fences: host.fences, copier, lane, host: host.clone() })
     }
 
     #[inline]
@@ -47,7 +50,22 @@ impl Outlet {
     /// Sends a frame whose payload `fill` writes. False if the ring is full.
     #[inline(always)]
     pub fn send(&mut self, header: Header, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
-        if !self.producer.push(header, length, fill) {
+        let is_sent = self.producer.push(header, length, fill);
+        self.announce(is_sent)
+    }
+
+    /// [`Outlet::send`] for a payload of at least [`BULK_BYTES`](super::BULK_BYTES).
+    #[inline(never)]
+    pub fn send_bulk(&mut self, header: Header, payload: &[u8]) -> bool {
+        let is_sent =
+            self.producer.push(header, payload.len(), |into| self.copier.copy(payload, into));
+        self.announce(is_sent)
+    }
+
+    /// Passes `is_sent` on.
+    #[inline(always)]
+    fn announce(&self, is_sent: bool) -> bool {
+        if !is_sent {
             return false;
         }
         let may_sleep = self.receiver().alarm.may_await(FRAME, self.fences);
