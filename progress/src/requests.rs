@@ -158,6 +158,9 @@ impl Engine {
     /// Another thread may be waiting for it, which `channel`, the request's own, allows for.
     pub fn withdraw(&self, channel: &Channel, handle: Handle, ending: Ending) {
         let mut turn = channel.lane.enter();
+        if matches!(ending, Ending::Lost(_)) {
+            turn.poll(None); // another thread may know of the departure and not have drained yet
+        }
         if self.table().phase(handle) == Phase::Active {
             turn.withdraw(handle.index(), ending);
         }
