@@ -42,6 +42,8 @@ pub(super) struct Line {
     /// `None` between attempts.
     socket: Option<OwnedFd>,
     state: State,
+    /// When the latest connection, if it hears nothing at all, has waited its full time.
+    patience_ends: Instant,
     /// A connection on which the peer would have said goodbye has broken.
     broken: bool,
 }
@@ -55,7 +57,9 @@ pub(super) fn socket_for(ip: IpAddr) -> Result<OwnedFd, Errno> {
 impl Line {
     pub(super) fn new(peer: u32, address: Address, proofs: Proofs, timeout: Duration) -> Self {
         let state = State::Dialling { seen_waiting: false };
-        let mut line = Self { peer, address, proofs, timeout, socket: None, state, broken: false };
+        let (socket, patience_ends, broken) = (None, Instant::now(), false);
+        let mut line =
+            Self { peer, address, proofs, timeout, socket, state, patience_ends, broken };
         // A failure repeats at the first check, which reports it.
         line.socket = line.connect().ok();
         line
@@ -100,14 +104,18 @@ impl Line {
                 *last = Instant::now() >= *until;
                 (self.address.echo_port, PROBE_LIMIT)
             }
-            _ => (self.address.port, self.timeout / 5 * 2),
+            _ => {
+                let limit = self.timeout / 5 * 2;
+                self.patience_ends = Instant::now() + limit;
+                (self.address.port, limit)
+            }
         };
         let socket = socket_for(self.address.ip)?;
         let pause = (self.timeout / 6).clamp(Duration::from_secs(1), Duration::from_secs(3600));
         sockopt::set_socket_keepalive(&socket, true)?;
         sockopt::set_tcp_keepidle(&socket, pause)?;
         sockopt::set_tcp_keepintvl(&socket, Duration::from_secs(1))?;
-        sockopt::set_tcp_user_timeout(&socket, limit.as_millis().min(i32::MAX as u128) as u32)?;
+        sockopt::set_tcp_user_timeout(&socket, limit.as_millis() as u32)?;
         match rustix::net::connect(&socket, &SocketAddr::new(self.address.ip, port)) {
             Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
             Err(error) => Err(error),
@@ -163,7 +171,8 @@ impl Line {
                 self.dial_again();
             }
             _ => {
-                let until = Instant::now() + self.timeout / 6;
+                // Without a route or a neighbour, a connection fails early.
+                let until = self.patience_ends.max(Instant::now()) + self.timeout / 6;
                 self.state = State::Probing { until, last: false };
             }
         }

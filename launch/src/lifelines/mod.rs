@@ -27,6 +27,9 @@ use line::Line;
 const GOODBYE: u8 = b'.';
 const CALL_AGAIN: u8 = b'?';
 
+/// The kernel counts its milliseconds in 31 bits.
+const LONGEST_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
+
 /// Bounds the descriptors that strangers can take up.
 const UNPROVEN_LIMIT: usize = 128;
 
@@ -71,6 +74,7 @@ impl Lifelines {
         device: Option<&str>,
         timeout: Duration,
     ) -> Result<Self, Error> {
+        let timeout = timeout.min(LONGEST_TIMEOUT);
         let ip = address::choose(one_host, device)?;
         let listen = || {
             let bound = || {
