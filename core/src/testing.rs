@@ -9,6 +9,7 @@
 
 use std::cell::RefCell;
 use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -119,8 +120,10 @@ impl Ranks {
         let test = test.expect("swath::testing must be called on the thread of a #[test]");
         let binary = env::current_exe().expect("the test binary has a path");
         let history = History::write(&binary);
-        let mut launch = self
-            .launcher(binary)
+        let foreign = self.foreign_launcher(&binary);
+        let is_foreign = foreign.is_some();
+        let own = Launch::new(binary, self.count.try_into().unwrap_or(u32::MAX));
+        let mut launch = (foreign.unwrap_or(own).keep_going(self.keep_going))
             .args([&test, "--exact", "--nocapture", "--include-ignored", "--quiet"])
             .env(HISTORY, &history.0)
             .bind(false)
@@ -135,24 +138,21 @@ impl Ranks {
         assert!(greeted || ended.status != 0, "no rank reached this job in the test {test:?}");
         let said = |line: &&str| !["\n", "running 1 test\n", GREETING].contains(line);
         let mut output: String = ended.output.split_inclusive('\n').filter(said).collect();
-        output.extend(ended.failure.map(|failure| format!("swath: {failure}\n")));
+        // Another launcher has reported the failure, unless the time limit ended it.
+        let failure = ended.failure.filter(|_| !is_foreign || ended.status == 124);
+        output.extend(failure.map(|failure| format!("swath: {failure}\n")));
         Outcome { status: ended.status.into(), output: output.replace('\0', "\\0") }
     }
 
-    fn launcher(&self, binary: PathBuf) -> Launch {
+    fn foreign_launcher(&self, binary: &Path) -> Option<Launch> {
         let set = self.environment.iter().rfind(|(name, _)| name == LAUNCHER);
         let other = set.map(|(_, value)| value.clone()).or_else(|| env::var_os(LAUNCHER));
         let other = other.unwrap_or_default().to_string_lossy().into_owned();
         let mut words = other.split_whitespace();
-        match words.next().filter(|_| !self.keep_going) {
-            None => Launch::new(binary, self.count.try_into().unwrap_or(u32::MAX))
-                .keep_going(self.keep_going),
-            Some(program) => ["PMI_FD", "PMI_RANK", "PMI_SIZE"]
-                .into_iter()
-                .fold(Launch::new(program, 1), Launch::env_remove)
-                .args(words)
-                .args([OsString::from("-n"), self.count.to_string().into(), binary.into()]),
-        }
+        let launch = Launch::new(words.next().filter(|_| !self.keep_going)?, 1).args(words);
+        let launch =
+            ["PMI_FD", "PMI_RANK", "PMI_SIZE"].into_iter().fold(launch, Launch::env_remove);
+        Some(launch.args([OsString::from("-n"), self.count.to_string().into(), binary.into()]))
     }
 }
 
@@ -185,7 +185,7 @@ struct History(PathBuf);
 impl History {
     /// Beside the binary, where ranks on other hosts see it, unless that folder is read-only.
     fn write(binary: &Path) -> Self {
-        let name = format!("swath-test-{}-{:?}", process::id(), thread::current().id());
+        let name = format!("swath-test-{:016x}", RandomState::new().hash_one(process::id()));
         let create = |path: PathBuf| Some((fs::File::create_new(&path).ok()?, Self(path)));
         let places = [binary.with_file_name(&name), env::temp_dir().join(&name)];
         let (mut file, history) =

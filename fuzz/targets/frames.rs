@@ -17,10 +17,19 @@ thread_local! {
     static JOB: RefCell<Option<(Simulation, u32)>> = const { RefCell::new(None) };
 }
 
+/// A frame of the right length with small numbers in its header, which chance seldom makes.
+fn well_framed(bytes: &[u8]) -> Option<Vec<u8>> {
+    let (&[a, b, c, d, kind], payload) = bytes.split_first_chunk()?;
+    let header = [a & 7, b & 7, c, d & 7, kind & 15].map(u32::from).into_iter();
+    let header = header.chain([payload.len() as u32]).flat_map(u32::to_ne_bytes);
+    Some(header.chain(payload.iter().copied()).collect())
+}
+
 fn converse(job: &Simulation, peer: u32, input: &[u8]) {
     let engine = job.engines[0];
     let members = Members::listed(vec![0, peer]);
-    let channel = engine.channel(Context::new(0, 0, 0), members, 0, std::sync::Arc::new(())).unwrap();
+    let channel =
+        engine.channel(Context::new(0, 0, 0), members, 0, std::sync::Arc::new(())).unwrap();
     let requests = [
         (Kind::Receive, 0, 8),
         (Kind::Receive, ANY, 100),
@@ -39,7 +48,8 @@ fn converse(job: &Simulation, peer: u32, input: &[u8]) {
         let Some((&skew, frames)) = packet.split_first() else { continue };
         let number = FIRST_PACKET.wrapping_add(order ^ u32::from(skew & 3));
         let head = [&KEY.to_ne_bytes()[..], &peer.to_ne_bytes(), &number.to_ne_bytes()].concat();
-        job.network.inject(0, &[&head, frames].concat());
+        let framed = well_framed(frames).filter(|_| skew & 4 != 0);
+        job.network.inject(0, &[&head, framed.as_deref().unwrap_or(frames)].concat());
         engine.poll();
     }
 

@@ -100,3 +100,23 @@ pub(crate) fn one_cpu() -> String {
     let own = String::from_utf8(own).unwrap();
     format!("taskset -c {}", own.trim().rsplit([' ', ',', '-']).next().unwrap())
 }
+
+#[test]
+fn ranks_that_differ_are_refused_by_name() {
+    let outcome = Ranks::new(2).launch_outcome(|| {
+        let transport = if std::env::var("PMI_RANK").unwrap() == "0" { "auto" } else { "shm" };
+        // SAFETY: the harness's other thread only waits for this one.
+        unsafe { std::env::set_var("SWATH_TRANSPORT", transport) };
+        swath::init().unwrap();
+    });
+    let named = ["ranks differ", "rank 0 on", "rank 1 on"].map(|it| outcome.output.contains(it));
+    assert_eq!((outcome.status, named), (101, [true; 3]), "{}", outcome.output);
+}
+
+#[test]
+fn a_link_timeout_too_short_to_survive_a_flap_is_refused() {
+    for (value, is_valid) in [(" Off ", true), ("2 min", true), ("3", false), ("soon", false)] {
+        let ranks = Ranks::new(1).env("SWATH_LINK_TIMEOUT", value);
+        ranks.launch(|| assert_eq!(swath::init().is_ok(), is_valid));
+    }
+}
