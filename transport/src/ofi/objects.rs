@@ -102,6 +102,8 @@ fn attempt(call: &str, result: isize) -> Result<Attempt, Error> {
     match -result as c_int {
         0 => Ok(Attempt::Accepted),
         FI_EAGAIN => Ok(Attempt::Busy),
+        // A connection cannot be begun while the link is down, which may be only for a moment.
+        libc::ENETDOWN | libc::ENETUNREACH | libc::EHOSTUNREACH => Ok(Attempt::Busy),
         code => Err(failure(call, code)),
     }
 }
