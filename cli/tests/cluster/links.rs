@@ -81,10 +81,9 @@ fn a_cut_link_ends_a_job_whose_errors_are_fatal_though_no_request_names_a_rank()
     assert!(outcome.output.contains("is lost: there is no answer from"), "{}", outcome.output);
 }
 
-#[test]
-fn a_link_that_is_down_for_two_seconds_loses_nothing() {
-    let flaps = [(CUT, MEND), ("ip link set eth0 down", "ip link set eth0 up")];
-    for ((down, up), warm_rounds) in flaps.into_iter().flat_map(|it| [(it, 0), (it, 4)]) {
+/// At first contact, and on a connection that is in use.
+fn flap(down: &str, up: &str) {
+    for warm_rounds in [0, 4] {
         under(TWO_HOSTS, 4).env("SWATH_LINK_TIMEOUT", "15").run(|world| {
             let far = world.rank() ^ 2;
             (0..warm_rounds).for_each(|round| exchange(world, far, far, round).unwrap());
@@ -98,6 +97,16 @@ fn a_link_that_is_down_for_two_seconds_loses_nothing() {
             }
         });
     }
+}
+
+#[test]
+fn a_link_that_drops_everything_for_two_seconds_loses_nothing() {
+    flap(CUT, MEND);
+}
+
+#[test]
+fn an_interface_that_is_down_for_two_seconds_loses_nothing() {
+    flap("ip link set eth0 down", "ip link set eth0 up");
 }
 
 #[test]
