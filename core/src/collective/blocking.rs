@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use super::algorithms::{all_reduce_by_doubling, output_of, prefers_doubling};
 use super::buffer::Buffer;
 use super::call::Collective;
 use super::health::{Expected, Health};
@@ -16,7 +17,8 @@ pub(super) struct Inline<'a> {
     wire: Wire<'a>,
     place: Place,
     health: Health,
-    scratch: Scratch,
+    /// Absent until it is needed, which spares the smallest collectives its upkeep.
+    scratch: Option<Scratch>,
     /// The round's first request. Most rounds of small data have no other.
     first: Option<Pending>,
     more: Vec<Pending>,
@@ -28,20 +30,25 @@ thread_local! {
 }
 
 impl<'a> Inline<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn run(
         call: &Collective,
         wire: Wire<'a>,
         place: Place,
         health: Health,
     ) -> Result<()> {
-        let scratch = Scratch::default();
-        let mut plan = Self { wire, place, health, scratch, first: None, more: Vec::new() };
-        call.unfold(&mut plan);
+        let mut plan = Self { wire, place, health, scratch: None, first: None, more: Vec::new() };
+        match *call {
+            Collective::AllReduce(operands) if prefers_doubling(place, operands.input) => {
+                let output = output_of(operands, operands.input.count());
+                all_reduce_by_doubling(&mut plan, operands, output);
+            }
+            _ => call.unfold(&mut plan),
+        }
         plan.health.verdict()
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, pending: Option<Pending>) {
         match (pending, self.first) {
             (None, _) => {}
@@ -65,7 +72,7 @@ impl<'a> Inline<'a> {
         _ = KEPT.try_with(|kept| kept.set(more));
     }
 
-    #[inline]
+    #[inline(always)]
     fn wait_for(&mut self, pending: Pending) {
         // SAFETY: the request is ours, and a round waits for each once.
         unsafe {
@@ -82,10 +89,10 @@ impl Plan for Inline<'_> {
     }
 
     fn scratch<'a>(&mut self, like: Buffer<'a>, count: usize) -> Buffer<'a> {
-        self.scratch.take_or_fail(like, count, &mut self.health)
+        self.scratch.get_or_insert_default().take_or_fail(like, count, &mut self.health)
     }
 
-    #[inline]
+    #[inline(always)]
     fn start_send(&mut self, to: usize, data: Buffer) {
         if let Some(data) = self.health.outgoing(data.region()) {
             let pending = self.wire.send(to, data, &mut self.health);
@@ -93,7 +100,7 @@ impl Plan for Inline<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn start_receive(&mut self, from: usize, into: Buffer, fit: Fit) {
         let expected = Expected { from, length: into.packed_size(), fit };
         if let Some(into) = self.health.incoming(into.region()) {
@@ -102,7 +109,7 @@ impl Plan for Inline<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish_round(&mut self) {
         if let Some(first) = self.first {
             self.wait_for(first);
@@ -120,7 +127,7 @@ impl Plan for Inline<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn combine(&mut self, reducer: &Reducer, left: Buffer, right: Buffer, out: Buffer) {
         // SAFETY: all three are buffers of this many of the reducer's datatype.
         unsafe { self.health.combine(reducer, left.base(), right.base(), out.base(), out.count()) };
@@ -141,7 +148,7 @@ impl Plan for Inline<'_> {
 
 impl Drop for Inline<'_> {
     /// A waker may panic inside a poll. The buffers must outlast their requests even then.
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.first.is_some() {
             std::process::abort();

@@ -103,7 +103,7 @@ impl<'a> Buffer<'a> {
         Some(Self { base, count: self.packed_size(), datatype: BYTE })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn region(self) -> Region {
         // SAFETY: the maker's promise. Only scratch that was refused is too large, and is unused.
         unsafe { self.datatype.region(self.base, self.count) }.unwrap_or(Region::EMPTY)

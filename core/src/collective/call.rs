@@ -64,7 +64,7 @@ impl Collective<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check(&self, rank: usize, size: usize) -> Result<()> {
         match *self {
             Self::Barrier | Self::AllReduce(_) | Self::Scan(_) | Self::ExclusiveScan(_) => Ok(()),
@@ -89,8 +89,7 @@ impl Collective<'_> {
     }
 
     /// Names this rank's steps to `plan`. The call has passed [`Collective::check`].
-    #[inline]
-    pub(super) fn unfold(&self, plan: &mut impl Plan) {
+    pub(super) fn unfold(&self, plan: &mut dyn Plan) {
         match *self {
             Self::Barrier => algorithms::barrier(plan),
             Self::Broadcast { buffer, root } => algorithms::broadcast(plan, buffer, root),

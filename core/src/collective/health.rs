@@ -53,13 +53,13 @@ impl Health {
     }
 
     /// What to send for `data`, if anything.
-    #[inline]
+    #[inline(always)]
     pub(super) fn outgoing(&self, data: Region) -> Option<Region> {
         if self.is_good() { Some(data) } else { self.notice(data.len()) }
     }
 
     /// Where to receive what was meant for `target`, if at all.
-    #[inline]
+    #[inline(always)]
     pub(super) fn incoming(&self, target: Region) -> Option<Region> {
         if self.is_good() { Some(target) } else { (!self.stopped).then_some(Region::EMPTY) }
     }
@@ -74,7 +74,7 @@ impl Health {
     }
 
     /// Judges a message by its full `length`, whether or not that fitted.
-    #[inline]
+    #[inline(always)]
     pub(super) fn arrived(&mut self, expected: Expected, length: usize) {
         if length != expected.length && self.is_good() {
             self.failure = misfit(expected, length);
@@ -97,7 +97,7 @@ impl Health {
     ///
     /// # Safety
     /// As for [`Reducer::combine`], unless the collective has failed.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn combine(
         &mut self,
         reducer: &Reducer,

@@ -41,12 +41,18 @@ impl Line {
     ///
     /// # Safety
     /// The promises that the call's buffers and operands ask for.
+    #[inline(always)]
     pub unsafe fn run(&self, call: &Collective, fault: Option<Error>) -> Result<()> {
         let mut place = self.place();
         call.check(place.rank, place.size)?;
         if may_prefer_star(call, place.size) {
             place.crowded = self.crowded.get().copied().unwrap_or_else(|| self.agree_on_crowding());
         }
+        self.run_at(call, place, fault)
+    }
+
+    #[inline(never)]
+    fn run_at(&self, call: &Collective, place: Place, fault: Option<Error>) -> Result<()> {
         Inline::run(call, self.next_wire(), place, Health::new(fault))
     }
 
@@ -92,7 +98,7 @@ impl Line {
         // SAFETY: the byte outlives the collective.
         let input = unsafe { Buffer::new(output, 1, &flag) }.expect("one byte fits");
         let call = Collective::AllReduce(Operands { input, output, reducer: &any });
-        let agreed = Inline::run(&call, self.next_wire(), self.place(), Health::default());
+        let agreed = self.run_at(&call, self.place(), None);
         *self.crowded.get_or_init(|| agreed.is_ok() && crowded != 0)
     }
 }
@@ -113,7 +119,7 @@ pub(super) struct Pending {
 }
 
 impl Wire<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(self, to: usize, data: Region, health: &mut Health) -> Option<Pending> {
         if self.channel.send_at_once(&data, to as u32, self.tag) {
             return None;
@@ -121,7 +127,7 @@ impl Wire<'_> {
         Some(Pending { handle: self.start(Kind::Send, data, to, health)?, expected: None })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(
         self,
         into: Region,
@@ -136,7 +142,7 @@ impl Wire<'_> {
     ///
     /// # Safety
     /// The request has finished, and is harvested only this once.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn harvest(self, pending: Pending, health: &mut Health) {
         let table = self.channel.engine.table();
         let outcome = table.outcome(pending.handle);
@@ -152,7 +158,7 @@ impl Wire<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(self, kind: Kind, region: Region, peer: usize, health: &mut Health) -> Option<Handle> {
         let started = self.channel.start(kind, region, peer as i32, self.tag);
         started.map_err(|refusal| health.fail(refused(refusal))).ok()

@@ -51,13 +51,13 @@ pub(super) trait Plan {
     /// If the ranks have been found to disagree on sizes, skips all later steps.
     fn stop_on_disagreement(&mut self);
 
-    #[inline]
+    #[inline(never)]
     fn send(&mut self, to: usize, data: Buffer) {
         self.start_send(to, data);
         self.finish_round();
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self, from: usize, into: Buffer) {
         self.start_receive(from, into, Fit::Exact);
         self.finish_round();
@@ -93,9 +93,9 @@ const TOKEN_BYTES: usize = 23;
 /// sizes could pick different ones, and wait for each other for ever. So an algorithm for large
 /// data first rehearses the one for small data: a rank that runs that in earnest then meets tokens,
 /// and the disagreement becomes an error. It costs a few latencies, which large data dwarfs.
-pub(super) struct Rehearsal<'p, P>(pub(super) &'p mut P);
+pub(super) struct Rehearsal<'p>(pub(super) &'p mut dyn Plan);
 
-impl<P: Plan> Plan for Rehearsal<'_, P> {
+impl Plan for Rehearsal<'_> {
     fn place(&self) -> Place {
         self.0.place()
     }

@@ -122,6 +122,12 @@ impl Type {
         self.uniform
     }
 
+    /// The predefined type that this is, if it is not derived.
+    #[inline]
+    pub(crate) fn as_basic(&self) -> Option<Basic> {
+        self.uniform.filter(|_| self.derived.is_none())
+    }
+
     #[inline]
     pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
         let identity = |of: &Self| (of.uniform, of.derived.as_ref().map(Arc::as_ptr));

@@ -76,8 +76,19 @@ impl Operation {
     }
 
     /// Checks that the operation applies to `datatype`, without allocating.
-    #[inline]
+    #[inline(always)]
     pub fn bind(&self, datatype: &Type) -> Result<Reducer> {
+        if let (&Function::Predefined(operation), Some(basic)) =
+            (&self.function, datatype.as_basic())
+            && let Some(kernel) = kernels::find(operation, basic, Instructions::best())
+        {
+            let method = Method::Direct(Loop::Kernel(kernel), 1);
+            return Ok(Reducer::new(method, datatype.clone(), self.commutative));
+        }
+        self.bind_any(datatype)
+    }
+
+    fn bind_any(&self, datatype: &Type) -> Result<Reducer> {
         let method = match (&self.function, datatype.uniform()) {
             (Function::User(function), _) => Method::User(function.clone()),
             (Function::Elementwise(unit, function), _) => {

@@ -11,7 +11,7 @@ const LARGEST_BRUCK_BLOCK: usize = 4 << 10;
 const LARGEST_SHORT_RING: usize = 3;
 
 pub(in crate::collective) fn all_gather(
-    plan: &mut impl Plan,
+    plan: &mut dyn Plan,
     input: Option<Buffer>,
     output: Blocks,
 ) {
@@ -32,7 +32,7 @@ pub(in crate::collective) fn all_gather(
 }
 
 /// A rank holds the packed blocks from its own onwards, and doubles their number each round.
-fn bruck(plan: &mut impl Plan, own: Buffer, output: Blocks) {
+fn bruck(plan: &mut dyn Plan, own: Buffer, output: Blocks) {
     let Place { rank, size, .. } = plan.place();
     let bytes_of_first = |blocks: usize| {
         let (end, wrapped) = ((rank + blocks).min(size), (rank + blocks).saturating_sub(size));
@@ -54,7 +54,7 @@ fn bruck(plan: &mut impl Plan, own: Buffer, output: Blocks) {
     }
 }
 
-fn ring(plan: &mut impl Plan, own: Buffer, output: Blocks) {
+fn ring(plan: &mut dyn Plan, own: Buffer, output: Blocks) {
     let Place { rank, size, .. } = plan.place();
     let ((left, right), mut outgoing) = (around(rank, 1, size), own);
     for step in 1..size {

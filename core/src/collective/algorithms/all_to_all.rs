@@ -11,7 +11,7 @@ const LARGEST_BRUCK_BLOCK: usize = 256;
 const SMALLEST_BRUCK_SIZE: usize = 9;
 
 pub(in crate::collective) fn all_to_all(
-    plan: &mut impl Plan,
+    plan: &mut dyn Plan,
     input: Option<Blocks>,
     output: Blocks,
 ) {
@@ -31,7 +31,7 @@ pub(in crate::collective) fn all_to_all(
 }
 
 /// Slot `n` holds a block that must travel `n` ranks onwards, which it does one bit at a time.
-fn bruck(plan: &mut impl Plan, input: Blocks, output: Blocks) {
+fn bruck(plan: &mut dyn Plan, input: Blocks, output: Blocks) {
     let Place { rank, size, .. } = plan.place();
     let bytes = output.of(0).packed_size();
     let [held, outgoing, incoming] =
@@ -64,7 +64,7 @@ fn partners(Place { rank, size, .. }: Place) -> impl Iterator<Item = (usize, usi
         .filter(move |&(_, peer)| peer != rank)
 }
 
-fn direct(plan: &mut impl Plan, input: Blocks, output: Blocks) {
+fn direct(plan: &mut dyn Plan, input: Blocks, output: Blocks) {
     let (place, mut window) = (plan.place(), 0);
     for (step, peer) in partners(place) {
         if step / WINDOW > window {
@@ -79,7 +79,7 @@ fn direct(plan: &mut impl Plan, input: Blocks, output: Blocks) {
 }
 
 /// In place, with room for one block only: programs choose this form to save memory.
-fn swap(plan: &mut impl Plan, blocks: Blocks) {
+fn swap(plan: &mut dyn Plan, blocks: Blocks) {
     let place = plan.place();
     let longest = partners(place).map(|(_, peer)| blocks.of(peer).packed_size()).max();
     let spare = plan.scratch_bytes(longest.unwrap_or(0));

@@ -22,7 +22,7 @@ pub(in crate::collective) fn may_prefer_star(call: &Collective, size: usize) -> 
     STAR_SIZES.contains(&size) && matches!(call, Collective::Barrier | Collective::AllReduce(_))
 }
 
-pub(in crate::collective) fn barrier(plan: &mut impl Plan) {
+pub(in crate::collective) fn barrier(plan: &mut dyn Plan) {
     let place @ Place { rank, size, .. } = plan.place();
     if !prefers_star(place) {
         for distance in doublings(size) {

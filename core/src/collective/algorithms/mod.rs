@@ -15,7 +15,9 @@ mod tree;
 pub(super) use all_gather::all_gather;
 pub(super) use all_to_all::all_to_all;
 pub(super) use barrier::{barrier, may_prefer_star};
-pub(super) use reduce::{all_reduce, reduce, reduce_scatter};
+pub(super) use reduce::{
+    all_reduce, all_reduce_by_doubling, output_of, prefers_doubling, reduce, reduce_scatter,
+};
 pub(super) use rooted::{broadcast, gather, scatter};
 pub(super) use scan::{Scope, scan};
 

@@ -24,7 +24,7 @@ fn is_small(input: Buffer, size: usize) -> bool {
 
 /// Where the result of `count` elements goes, on a rank that gets one.
 #[inline]
-pub(super) fn output_of<'a>(operands: Operands<'a>, count: usize) -> Buffer<'a> {
+pub(in crate::collective) fn output_of<'a>(operands: Operands<'a>, count: usize) -> Buffer<'a> {
     // SAFETY: whoever runs the collective vouches for room there.
     unsafe { operands.input.moved(operands.output, count) }
 }
@@ -45,8 +45,8 @@ impl<'a> Partial<'a> {
     }
 
     /// Receives the neighbouring run's value from `peer`, ends the round, and merges.
-    #[inline]
-    fn absorb(&mut self, plan: &mut impl Plan, peer: usize) {
+    #[inline(always)]
+    fn absorb(&mut self, plan: &mut (impl Plan + ?Sized), peer: usize) {
         let (value, count) = (self.value, self.value.count());
         let incoming = match value.base() == self.result.base() {
             true => self.spare.get_or_insert_with(|| plan.scratch(value, count)).part(0..count),
@@ -60,8 +60,8 @@ impl<'a> Partial<'a> {
     }
 
     /// Merges the two ranks of a shared seat. Returns the seat, if this rank acts for it.
-    #[inline]
-    fn take_seat(&mut self, plan: &mut impl Plan, seating: Seating) -> Option<usize> {
+    #[inline(always)]
+    fn take_seat(&mut self, plan: &mut (impl Plan + ?Sized), seating: Seating) -> Option<usize> {
         let rank = plan.place().rank;
         let seat = seating.seat_of(rank);
         match seating.mate_of(rank) {
@@ -76,7 +76,7 @@ impl<'a> Partial<'a> {
     }
 
     /// Recursive halving, after which each seat's [`piece`] of the result is final.
-    fn halve(mut self, plan: &mut impl Plan, seating: Seating) -> Option<usize> {
+    fn halve(mut self, plan: &mut dyn Plan, seating: Seating) -> Option<usize> {
         let seat = self.take_seat(plan, seating)?;
         let (count, result) = (self.result.count(), self.result);
         let mut whole = self.value;
@@ -102,8 +102,7 @@ fn piece(count: usize, seat: usize, width: usize) -> Range<usize> {
     })
 }
 
-#[inline]
-pub(in crate::collective) fn all_reduce(plan: &mut impl Plan, operands: Operands) {
+pub(in crate::collective) fn all_reduce(plan: &mut dyn Plan, operands: Operands) {
     let (output, size) = (output_of(operands, operands.input.count()), plan.place().size);
     match size == 1 || is_small(operands.input, size) {
         true => all_reduce_whole(plan, operands, output),
@@ -111,15 +110,28 @@ pub(in crate::collective) fn all_reduce(plan: &mut impl Plan, operands: Operands
     }
 }
 
-/// Recursive doubling.
-#[inline]
-fn all_reduce_whole(plan: &mut impl Plan, operands: Operands, output: Buffer) {
-    let place @ Place { rank, size, .. } = plan.place();
-    if size == 1 {
-        return plan.copy(operands.input, output);
-    } else if prefers_star(place) {
-        return all_reduce_at_hub(plan, operands, output);
+/// Whether [`all_reduce`] comes down to [`all_reduce_by_doubling`].
+#[inline(always)]
+pub(in crate::collective) fn prefers_doubling(place: Place, input: Buffer) -> bool {
+    place.size > 1 && is_small(input, place.size) && !prefers_star(place)
+}
+
+fn all_reduce_whole(plan: &mut dyn Plan, operands: Operands, output: Buffer) {
+    match plan.place() {
+        Place { size: 1, .. } => plan.copy(operands.input, output),
+        place if prefers_star(place) => all_reduce_at_hub(plan, operands, output),
+        _ => all_reduce_by_doubling(plan, operands, output),
     }
+}
+
+/// The one algorithm that is also compiled for a known plan: here, dispatch would show.
+#[inline(always)]
+pub(in crate::collective) fn all_reduce_by_doubling(
+    plan: &mut (impl Plan + ?Sized),
+    operands: Operands,
+    output: Buffer,
+) {
+    let Place { rank, size, .. } = plan.place();
     let (seating, mut partial) = (Seating::new(size, 0), Partial::new(operands, output));
     let Some(seat) = partial.take_seat(plan, seating) else {
         return plan.receive(rank ^ 1, output);
@@ -135,7 +147,7 @@ fn all_reduce_whole(plan: &mut impl Plan, operands: Operands, output: Buffer) {
 }
 
 /// Rank 0 collects every input, merges them as the seats would have, and tells everyone.
-fn all_reduce_at_hub(plan: &mut impl Plan, operands: Operands, output: Buffer) {
+fn all_reduce_at_hub(plan: &mut dyn Plan, operands: Operands, output: Buffer) {
     let (Place { rank, size, .. }, count) = (plan.place(), output.count());
     if rank != 0 {
         plan.send(0, operands.input);
@@ -161,7 +173,7 @@ fn all_reduce_at_hub(plan: &mut impl Plan, operands: Operands, output: Buffer) {
 }
 
 /// Rabenseifner's algorithm: recursive halving, then the same pairs in reverse share their pieces.
-fn all_reduce_in_pieces(plan: &mut impl Plan, operands: Operands, output: Buffer) {
+fn all_reduce_in_pieces(plan: &mut dyn Plan, operands: Operands, output: Buffer) {
     all_reduce_whole(&mut Rehearsal(plan), operands, output);
     plan.stop_on_disagreement();
     let Place { rank, size, .. } = plan.place();
@@ -179,7 +191,7 @@ fn all_reduce_in_pieces(plan: &mut impl Plan, operands: Operands, output: Buffer
     }
 }
 
-pub(in crate::collective) fn reduce(plan: &mut impl Plan, operands: Operands, root: usize) {
+pub(in crate::collective) fn reduce(plan: &mut dyn Plan, operands: Operands, root: usize) {
     let (Place { rank, size, .. }, input) = (plan.place(), operands.input);
     let (tree, count) = (Tree::of(plan, root), input.count());
     let in_pieces = size > 2 && !is_small(input, size);
@@ -209,7 +221,7 @@ pub(in crate::collective) fn reduce(plan: &mut impl Plan, operands: Operands, ro
 }
 
 pub(in crate::collective) fn reduce_scatter(
-    plan: &mut impl Plan,
+    plan: &mut dyn Plan,
     operands: Operands,
     counts: Option<&[usize]>,
 ) {
@@ -241,7 +253,7 @@ pub(in crate::collective) fn reduce_scatter(
 
 /// Moves the pieces of `result` that halving left with the seats to the owners of `shares`.
 fn deliver(
-    plan: &mut impl Plan,
+    plan: &mut dyn Plan,
     seating: Seating,
     seat: Option<usize>,
     result: Buffer,

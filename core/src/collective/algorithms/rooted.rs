@@ -17,7 +17,7 @@ const LARGEST_RELAYED_BLOCK: usize = 2 << 10;
 /// With up to this many ranks, the root of a tree sends to all the others anyway.
 const LARGEST_FLAT_TREE: usize = 3;
 
-pub(in crate::collective) fn broadcast(plan: &mut impl Plan, buffer: Buffer, root: usize) {
+pub(in crate::collective) fn broadcast(plan: &mut dyn Plan, buffer: Buffer, root: usize) {
     let (Place { rank, size, .. }, tree) = (plan.place(), Tree::of(plan, root));
     if size <= LARGEST_FLAT_TREE {
         return tree.descend(plan, |_| buffer);
@@ -41,7 +41,7 @@ pub(in crate::collective) fn broadcast(plan: &mut impl Plan, buffer: Buffer, roo
 }
 
 /// Scatters the pieces down the tree, then passes them round a ring to the ranks that lack them.
-fn broadcast_in_pieces(plan: &mut impl Plan, tree: &Tree, bytes: Buffer, root: usize) {
+fn broadcast_in_pieces(plan: &mut dyn Plan, tree: &Tree, bytes: Buffer, root: usize) {
     let Place { rank, size, .. } = plan.place();
     tree.descend(plan, |ranks| bytes.pieces(ranks, size));
     let (left, right) = around(rank, 1, size);
@@ -59,7 +59,7 @@ fn broadcast_in_pieces(plan: &mut impl Plan, tree: &Tree, bytes: Buffer, root: u
 }
 
 pub(in crate::collective) fn gather(
-    plan: &mut impl Plan,
+    plan: &mut dyn Plan,
     input: Option<Buffer>,
     output: Blocks,
     root: usize,
@@ -89,7 +89,7 @@ pub(in crate::collective) fn gather(
 }
 
 pub(in crate::collective) fn scatter(
-    plan: &mut impl Plan,
+    plan: &mut dyn Plan,
     input: Blocks,
     output: Option<Buffer>,
     root: usize,
@@ -136,7 +136,7 @@ impl<'a> Relay<'a> {
 }
 
 /// Only the root knows the lengths of listed blocks, so nobody can relay them.
-fn route<'a>(plan: &mut impl Plan, own: Buffer<'a>, at_root: Blocks<'a>, root: usize) -> Route<'a> {
+fn route<'a>(plan: &mut dyn Plan, own: Buffer<'a>, at_root: Blocks<'a>, root: usize) -> Route<'a> {
     let Place { rank, size, .. } = plan.place();
     let block = match at_root {
         Blocks::Even(first) if size > LARGEST_FLAT_TREE => {
@@ -160,7 +160,7 @@ fn route<'a>(plan: &mut impl Plan, own: Buffer<'a>, at_root: Blocks<'a>, root: u
     Route::Relayed(tree, Relay { first_block, first_rank })
 }
 
-fn with_each_other<P: Plan>(plan: &mut P, start: impl Fn(&mut P, usize)) {
+fn with_each_other(plan: &mut dyn Plan, start: impl Fn(&mut dyn Plan, usize)) {
     let Place { rank, size, .. } = plan.place();
     for distance in 1..size {
         start(plan, around(rank, distance, size).1);

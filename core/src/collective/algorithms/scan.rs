@@ -18,7 +18,7 @@ pub(in crate::collective) enum Scope {
     Exclusive,
 }
 
-pub(in crate::collective) fn scan(plan: &mut impl Plan, operands: Operands, scope: Scope) {
+pub(in crate::collective) fn scan(plan: &mut dyn Plan, operands: Operands, scope: Scope) {
     let pieces = PIECES_PER_RANK * plan.place().size;
     if operands.input.packed_size() < pieces * SMALLEST_PIECE {
         return by_doubling(plan, operands, scope);
@@ -30,7 +30,7 @@ pub(in crate::collective) fn scan(plan: &mut impl Plan, operands: Operands, scop
 
 /// `run` merges the inputs of the ranks up to this one, twice as many of them each round. Messages
 /// that wrap around are empty: they let every rank hear of a disagreement.
-fn by_doubling(plan: &mut impl Plan, operands: Operands, scope: Scope) {
+fn by_doubling(plan: &mut dyn Plan, operands: Operands, scope: Scope) {
     let (Place { rank, size, .. }, Operands { input, reducer, .. }) = (plan.place(), operands);
     let (output, incoming) =
         (output_of(operands, input.count()), plan.scratch(input, input.count()));
@@ -57,7 +57,7 @@ fn by_doubling(plan: &mut impl Plan, operands: Operands, scope: Scope) {
 }
 
 /// Each round, a rank passes on one piece while it receives the next.
-fn by_pipeline(plan: &mut impl Plan, operands: Operands, scope: Scope, pieces: usize) {
+fn by_pipeline(plan: &mut dyn Plan, operands: Operands, scope: Scope, pieces: usize) {
     let (Place { rank, size, .. }, Operands { input, reducer, .. }) = (plan.place(), operands);
     let (output, longest) = (output_of(operands, input.count()), input.count().div_ceil(pieces));
     let [incoming, merged] = [longest; 2].map(|count| plan.scratch(input, count));

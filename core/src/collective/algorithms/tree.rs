@@ -79,7 +79,7 @@ impl Tree {
         Self { seating, rank, width, parent, subtree: seating.ranks_around(seat, width) }
     }
 
-    pub(super) fn of(plan: &impl Plan, root: usize) -> Self {
+    pub(super) fn of(plan: &dyn Plan, root: usize) -> Self {
         let place = plan.place();
         Self::new(place.rank, place.size, root)
     }
@@ -97,7 +97,7 @@ impl Tree {
     /// Sends each subtree its data, which `data_of` locates here.
     pub(super) fn descend<'a>(
         &self,
-        plan: &mut impl Plan,
+        plan: &mut dyn Plan,
         data_of: impl Fn(Range<usize>) -> Buffer<'a>,
     ) {
         if let Some(parent) = self.parent {
@@ -112,7 +112,7 @@ impl Tree {
     /// Collects each subtree's data, which `data_of` locates here.
     pub(super) fn ascend<'a>(
         &self,
-        plan: &mut impl Plan,
+        plan: &mut dyn Plan,
         data_of: impl Fn(Range<usize>) -> Buffer<'a>,
     ) {
         for (child, ranks) in self.children() {
@@ -125,17 +125,17 @@ impl Tree {
     }
 
     /// Ends a descent of small data, in case the parent goes on with [`Tree::rehearse_descent`].
-    pub(super) fn answer_descent(&self, plan: &mut impl Plan) {
+    pub(super) fn answer_descent(&self, plan: &mut dyn Plan) {
         self.parent.into_iter().for_each(|parent| plan.report_disagreement(parent));
     }
 
     /// Ends an ascent of small data, in case a child goes on with [`Tree::rehearse_ascent`].
-    pub(super) fn answer_ascent(&self, plan: &mut impl Plan) {
+    pub(super) fn answer_ascent(&self, plan: &mut dyn Plan) {
         self.children().for_each(|(child, _)| plan.report_disagreement(child));
     }
 
     /// Goes on only if no rank is making a descent of small data instead.
-    pub(super) fn rehearse_descent(&self, plan: &mut impl Plan) {
+    pub(super) fn rehearse_descent(&self, plan: &mut dyn Plan) {
         self.descend(&mut Rehearsal(plan), |_| Buffer::EMPTY);
         self.answer_descent(plan);
         plan.stop_on_disagreement();
@@ -143,7 +143,7 @@ impl Tree {
     }
 
     /// Goes on only if no rank is making an ascent of small data instead.
-    pub(super) fn rehearse_ascent(&self, plan: &mut impl Plan) {
+    pub(super) fn rehearse_ascent(&self, plan: &mut dyn Plan) {
         self.ascend(&mut Rehearsal(plan), |_| Buffer::EMPTY);
         self.descend(&mut Rehearsal(plan), |_| Buffer::EMPTY);
         plan.stop_on_disagreement();
