@@ -4,6 +4,8 @@
 mod memory;
 mod native {
     mod counters;
+    mod faults;
+    mod kills;
 }
 
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! What small messages cost, as `SWATH_STATS` shows it.
+//! What small messages and silent peers cost, as `SWATH_STATS` shows it.
 
 use crate::{Stats, job, pass, ranks};
 
@@ -40,4 +40,13 @@ fn a_stream_of_8_byte_sends_signals_at_most_one_work_request_in_16() {
     });
     let (signalled, all) = (stats.of(0, "signalled_work_requests"), stats.of(0, "work_requests"));
     assert!(16 * signalled <= all, "{signalled} of {all}");
+}
+
+#[test]
+fn memory_does_not_grow_with_silent_peers() {
+    let footprint = |size| {
+        let stats = round_trips(size, 10);
+        (stats.of(0, "connections"), stats.of(0, "buffer_bytes"))
+    };
+    assert_eq!(footprint(8), footprint(2));
 }
