@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::hint::black_box;
 use std::time::Instant;
 
-use swath::{Any, Communicator, RequestSet};
+use swath::{Any, Communicator, Reduction, RequestSet};
 
 use crate::jobs::{links, pause};
 
@@ -50,9 +50,11 @@ fn assert_settles(world: &Communicator, name: &str, mut exchange: impl FnMut()) 
     let is_clean = |_| {
         let began = Instant::now();
         let rounds = (0..80).filter(&mut allocates).count();
-        rounds <= 1 + began.elapsed().as_millis() as usize / 100
+        let is_clean = rounds <= 1 + began.elapsed().as_millis() as usize / 100;
+        // Both ranks must run the same number of batches.
+        world.all_reduce_one(u8::from(is_clean), &Reduction::min()).unwrap() == 1
     };
-    assert!((0..4).any(is_clean), "every batch of {name} allocated");
+    assert!((0..10).any(is_clean), "every batch of {name} allocated");
 }
 
 fn exchange_in_every_way(world: &Communicator, length: usize) {
