@@ -35,8 +35,10 @@ fn a_fence_that_a_rank_will_never_reach_ends_the_job() {
 #[test]
 fn keep_going_tells_the_living_of_a_death() {
     let outcome = Ranks::new(3).keep_going().launch_outcome(|| {
+        if std::env::var("PMI_RANK").unwrap() == "2" {
+            sleep(Duration::from_millis(500)); // so that it joins after the death
+        }
         let mut job = Job::join().unwrap();
-        job.fence().unwrap();
         if job.rank() == 1 {
             std::process::exit(9);
         }

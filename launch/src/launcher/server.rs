@@ -37,11 +37,13 @@ pub(super) struct Server {
     keep_going: bool,
     connections: Vec<Connection>,
     values: HashMap<(u32, String), String>,
+    /// Kept for ranks that subscribe later.
+    deaths: Vec<String>,
 }
 
 impl Server {
     pub(super) fn new(keep_going: bool) -> Self {
-        Self { keep_going, connections: Vec::new(), values: HashMap::new() }
+        Self { keep_going, connections: Vec::new(), values: HashMap::new(), deaths: Vec::new() }
     }
 
     pub(super) fn add(&mut self, socket: UnixStream) {
@@ -69,6 +71,7 @@ impl Server {
     pub(super) fn announce_death(&mut self, rank: usize, cause: &str) {
         let news = format!("swath_death rank={rank} cause={}", hex::encode(cause));
         self.connections.iter_mut().filter(|it| it.subscribed).for_each(|it| it.send(&news));
+        self.deaths.push(news);
     }
 
     /// Answers the requests that have arrived from a rank.
@@ -120,6 +123,7 @@ impl Server {
             }
             ("swath_subscribe", ..) => {
                 connection.subscribed = true;
+                self.deaths.iter().for_each(|news| connection.send(news));
                 return Ok(());
             }
             ("finalize", ..) => {
