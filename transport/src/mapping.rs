@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::ptr::{NonNull, null_mut};
 
-use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
 use crate::Error;
 
@@ -26,6 +26,20 @@ impl Mapping {
         let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         Self::adopt(unsafe { mmap_anonymous(null_mut(), length, ACCESS, flags) }, length)
+    }
+
+    /// Asks for huge pages from `offset` on, which is a whole number of pages. It is only a hint.
+    pub fn prefer_huge_pages(&self, offset: usize) {
+        if offset < self.length {
+            // SAFETY: the range is part of this mapping, and the advice changes no contents.
+            let _ = unsafe {
+                madvise(
+                    self.base.as_ptr().add(offset).cast(),
+                    self.length - offset,
+                    Advice::LinuxHugepage,
+                )
+            };
+        }
     }
 
     pub(crate) fn shared(file: BorrowedFd<'_>, offset: u64, length: usize) -> Result<Self, Error> {

@@ -41,12 +41,12 @@ impl Queues {
 
     #[inline(always)]
     fn bucket(&self, key: Envelope) -> &Cell<u32> {
-        // Adding the tag last gives consecutive tags consecutive buckets: few collisions, and
-        // few cache lines. Its high bits are mixed in, for tags that differ only there.
+        // The top bits of this product spread evenly spaced tags with hardly a collision, and each
+        // collision is a cache miss in a deep queue.
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
         let [context, address] = key.to_words();
-        let mixed = (context ^ context >> 32 ^ address >> 8 << 8).wrapping_mul(GOLDEN) >> 40;
-        &self.buckets[mixed.wrapping_add(address) as usize & (self.buckets.len() - 1)]
+        let mixed = context.wrapping_mul(GOLDEN).wrapping_add(address).wrapping_mul(GOLDEN);
+        &self.buckets[(((mixed >> 32) * self.buckets.len() as u64) >> 32) as usize]
     }
 
     /// The link that holds the oldest node of `key`, or the end of the chain if there is none.
@@ -69,7 +69,7 @@ impl Queues {
 
     #[inline(always)]
     pub(super) fn push(&mut self, nodes: &impl Nodes, key: Envelope, node: u32) {
-        if self.keys == self.buckets.len() {
+        if 2 * self.keys == self.buckets.len() {
             self.grow(nodes);
         }
         let (link, links) = (self.find(nodes, key), nodes.links(node));

@@ -5,6 +5,9 @@ use std::ops::Deref;
 
 use swath_transport::{Error, Mapping};
 
+/// Most programs stay within this. Past it, huge pages spare a deep table its TLB misses.
+const SMALL_PAGE_BYTES: usize = 256 << 10;
+
 /// Its elements are never dropped. The constant length lets the compiler drop bounds checks.
 pub(super) struct Zeroed<T, const LENGTH: usize> {
     mapping: Mapping,
@@ -15,7 +18,9 @@ impl<T, const LENGTH: usize> Zeroed<T, LENGTH> {
     /// # Safety
     /// All zeros is a valid `T`.
     pub(super) unsafe fn new() -> Result<Self, Error> {
-        Ok(Self { mapping: Mapping::private(size_of::<[T; LENGTH]>())?, elements: PhantomData })
+        let mapping = Mapping::private(size_of::<[T; LENGTH]>())?;
+        mapping.prefer_huge_pages(SMALL_PAGE_BYTES);
+        Ok(Self { mapping, elements: PhantomData })
     }
 }
 
