@@ -56,8 +56,8 @@ static void freed_communicators_leave_nothing_behind(int _) {
     duplicate_and_free(20000);
     long bytes = resident_bytes(), open = descriptors();
     duplicate_and_free(100000);
-    /* Under three bytes each. */
-    CHECK(resident_bytes() - bytes < 256 << 10 && descriptors() == open);
+    /* About ten bytes each: less than any allocation, but room for code that is paged in late. */
+    CHECK(resident_bytes() - bytes < 1 << 20 && descriptors() == open);
 }
 
 static const struct test_case cases[] = {
