@@ -79,6 +79,9 @@ impl Turn<'_> {
     pub(crate) fn poll(&mut self, awaited: Option<Handle>) {
         let State { inlets, protocol } = self.state();
         if let Some(inlets) = inlets {
+            if awaited.is_none() && protocol.is_deep() {
+                protocol.foresee(inlets);
+            }
             let awaited = Some(awaited.map_or(NONE, Handle::index));
             let polled = inlets.poll(
                 #[inline(always)]

@@ -84,6 +84,17 @@ impl Posted {
         self.classes &= !(u8::from(self.counts[class] == 0) << class);
     }
 
+    /// Whether so many receives are posted that a match misses the cache.
+    #[inline(always)]
+    pub fn is_deep(&self) -> bool {
+        self.queues.keys() > 4096
+    }
+
+    /// The receive that `message` probably matches. Only while [`Posted::is_deep`].
+    pub fn guess(&self, message: Envelope) -> Option<u32> {
+        self.queues.first_candidate(message.widened(self.classes.trailing_zeros() as usize))
+    }
+
     /// Removes a receive that is posted.
     pub fn remove(&mut self, nodes: &impl Receives, node: u32) {
         if self.first.take_if(|(_, first)| *first == node).is_none() {

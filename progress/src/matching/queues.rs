@@ -49,6 +49,15 @@ impl Queues {
         &self.buckets[(((mixed >> 32) * self.buckets.len() as u64) >> 32) as usize]
     }
 
+    /// Where the search for `key` would start.
+    pub(super) fn first_candidate(&self, key: Envelope) -> Option<u32> {
+        Some(self.bucket(key).get()).filter(|&node| node != NONE)
+    }
+
+    pub(super) fn keys(&self) -> usize {
+        self.keys
+    }
+
     /// The link that holds the oldest node of `key`, or the end of the chain if there is none.
     #[inline(always)]
     fn find<'a>(&'a self, nodes: &'a impl Nodes, key: Envelope) -> &'a Cell<u32> {

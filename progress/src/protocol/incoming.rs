@@ -5,6 +5,7 @@ use std::fmt::Display;
 
 use bytemuck::try_pod_read_unaligned;
 use swath_transport::network::Events;
+use swath_transport::shm::{Inlets, prefetch};
 use swath_transport::{Error, Header, Rank};
 
 use super::Protocol;
@@ -14,6 +15,8 @@ use super::peer::{Queued, Route};
 use crate::Departure;
 use crate::matching::Envelope;
 
+/// How many frames of a ring are looked at before a poll.
+const FORESEEN: u64 = 64;
 /// Later ones are only counted, so that a flood of them cannot fill a log.
 const REPORTED_DROPS: u64 = 3;
 
@@ -35,6 +38,21 @@ impl Protocol {
                 self.deliver_control(from, header, payload);
                 None
             }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_deep(&self) -> bool {
+        self.posted.is_deep()
+    }
+
+    /// Fetches the requests that a burst will match all at once, so that their misses overlap.
+    #[inline(never)]
+    pub(crate) fn foresee(&self, inlets: &Inlets) {
+        let envelopes = inlets.preview(FORESEEN).filter_map(Envelope::from_words);
+        for index in envelopes.filter_map(|envelope| self.posted.guess(envelope)) {
+            prefetch::for_writing(self.table.slot(index));
+            prefetch::for_writing(&self.table.entries()[index as usize]);
         }
     }
 

@@ -113,6 +113,13 @@ impl Inlets {
         Ok(())
     }
 
+    /// The header words of up to `limit` waiting frames of each ring, which stay where they are.
+    pub fn preview(&self, limit: u64) -> impl Iterator<Item = [u64; 2]> {
+        self.polled
+            .iter()
+            .flat_map(move |it| (0..limit).map_while(|at| it.consumer.words_ahead(at)))
+    }
+
     /// Shows `take` the first frame that is waiting, and frees it unless that declines.
     /// `Ready(None)` means that a poll is needed.
     #[inline(always)]

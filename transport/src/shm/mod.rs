@@ -11,7 +11,7 @@ mod geometry;
 mod host;
 mod inlets;
 mod outlet;
-mod prefetch;
+pub mod prefetch;
 mod ring;
 #[cfg(all(test, not(loom)))]
 mod tests;

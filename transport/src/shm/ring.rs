@@ -189,6 +189,14 @@ impl Consumer {
         self.at.slot().stamp.load(Acquire) == self.at.stamp()
     }
 
+    /// The header words of the frame `distance` after the next, if it has arrived.
+    #[inline(always)]
+    pub(super) fn words_ahead(&self, distance: u64) -> Option<[u64; 2]> {
+        let slot = self.at.slot_ahead(distance);
+        let has_arrived = slot.stamp.load(Acquire) == self.at.stamp().wrapping_add(distance as u32);
+        has_arrived.then(|| [slot.words[0].load(Relaxed), slot.words[1].load(Relaxed)])
+    }
+
     /// Shows the next frame to `read`, in place, and frees it. Its payload is `None` if the
     /// length that the producer wrote is impossible.
     #[inline(always)]
