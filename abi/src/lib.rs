@@ -16,6 +16,7 @@ mod communicator;
 mod completion;
 mod conversions;
 mod datatype;
+mod direct;
 mod environment;
 mod error_codes;
 mod file;

@@ -70,7 +70,9 @@ pub(crate) fn cancel(request: Out<Handle<Request>>) -> Result<Verdict> {
 
 pub(crate) fn request_free(request: Out<Handle<Request>>) -> Result<Verdict> {
     let handle = request.get().in_core()?;
-    request.set(MPI_REQUEST_NULL);
+    if !engine().table().is_listed(handle) {
+        request.set(MPI_REQUEST_NULL);
+    }
     // SAFETY: the standard forbids two threads to complete or free one request.
     Ok(unsafe { completion::free(engine(), handle, ()) })
 }

@@ -20,11 +20,11 @@ const fn exchange(value: c_int, one: c_int, other: c_int) -> c_int {
     }
 }
 
-const fn convert_rank(rank: c_int) -> c_int {
+pub(crate) const fn convert_rank(rank: c_int) -> c_int {
     exchange(rank, MPI_PROC_NULL, NOBODY)
 }
 
-const fn convert_tag(tag: c_int) -> c_int {
+pub(crate) const fn convert_tag(tag: c_int) -> c_int {
     exchange(tag, MPI_ANY_TAG, ANY)
 }
 
@@ -133,6 +133,18 @@ impl Statuses {
 
 impl StatusOut {
     pub(crate) const IGNORED: Self = Self(ptr::null_mut());
+
+    /// `None` for a null pointer that is not `MPI_STATUS_IGNORE`.
+    ///
+    /// # Safety
+    /// Any other pointer has room for a status.
+    #[inline(always)]
+    pub(crate) unsafe fn new(status: *mut Status) -> Option<Self> {
+        match status.addr() {
+            MPI_STATUS_IGNORE => Some(Self::IGNORED),
+            _ => (!status.is_null()).then_some(Self(status)),
+        }
+    }
 
     /// `index` is below the number that the call has room for.
     #[inline(always)]

@@ -154,6 +154,68 @@ static void a_queue_reports_errors_as_waitsome_does(int _) {
     CHECK(MPIX_Queue_free(&queue) == MPI_SUCCESS);
 }
 
+static void a_request_in_a_queue_is_refused_elsewhere(int _) {
+    MPIX_Queue queue;
+    void *context;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN), MPIX_Queue_create(&queue);
+    MPI_Recv_init(in, 1, MPI_INT, 0, 0, WORLD, &request), MPI_Start(&request), MPIX_Queue_attach(queue, &request, in);
+    for (int has_finished = 0; has_finished < 2; has_finished++) {
+        if (has_finished) MPI_Ssend(out, 1, MPI_INT, 0, 0, WORLD);
+        requests[0] = request;
+        CHECK(MPI_Wait(requests, IGNORE) == MPI_ERR_REQUEST && MPI_Waitall(1, requests, statuses) == MPI_ERR_REQUEST);
+        CHECK(MPI_Testany(1, requests, &number, &flag, IGNORE) == MPI_ERR_REQUEST);
+        CHECK(MPI_Request_free(requests) == MPI_ERR_REQUEST);
+    }
+    CHECK((MPIX_Queue_wait(queue, 1, &number, &context, statuses), number == 1 && context == in));
+    CHECK(MPI_Request_free(&request) == MPI_SUCCESS && MPIX_Queue_free(&queue) == MPI_SUCCESS);
+}
+
+/* A rank sends to itself in every way that a short message can go, against two plain lists. */
+static void short_messages_match_as_in_plain_lists(int _) {
+    enum { SLOTS = 100, EARLY = 1500, ROOM = 48 };
+    struct message { int tag, length, fill; } early[EARLY], due[SLOTS];
+    unsigned char inboxes[SLOTS + 1][ROOM], bytes[ROOM];
+    int tags[SLOTS], line[SLOTS], indices[SLOTS], earlies = 0, posted = 0, matched = 0;
+    MPI_Request pending[SLOTS];
+    MPI_Status all[SLOTS];
+    for (int slot = 0; slot < SLOTS; slot++) pending[slot] = MPI_REQUEST_NULL;
+#define TAKE(list, at, count) memmove(list + (at), list + (at) + 1, (--count - (at)) * sizeof *list)
+#define HOLDS(inbox, status, m) \
+    ((status).MPI_TAG == m.tag && count_of(&(status), MPI_BYTE) == m.length && !memcmp(inbox, memset(bytes, m.fill, ROOM), m.length))
+    srand(7);
+    for (int step = 0; step < 300000; step++) {
+        /* Long stretches favour one side, so that the ring and both lists fill and run empty. */
+        int phase = step / 3000, tag = rand() % (phase % 3 ? 5 : 1), slot = rand() % SLOTS, at = 0;
+        int wanted = rand() % 8 ? tag : MPI_ANY_TAG, source = rand() % 8 ? 0 : MPI_ANY_SOURCE;
+        if (rand() % 100 < (phase % 2 ? 90 : 25) && earlies < EARLY) {
+            struct message m = {tag, rand() % (phase % 5 ? 41 : ROOM + 1), step & 255};
+            memset(bytes, m.fill, ROOM);
+            if (rand() % 2) MPI_Send(bytes, m.length, MPI_BYTE, 0, tag, WORLD);
+            else MPI_Isend(bytes, m.length, MPI_BYTE, 0, tag, WORLD, &request), MPI_Waitall(1, &request, statuses);
+            while (at < posted && tags[line[at]] != tag && tags[line[at]] != MPI_ANY_TAG) at++;
+            if (at == posted) early[earlies++] = m;
+            else due[line[at]] = m, matched++, TAKE(line, at, posted);
+            continue;
+        }
+        while (at < earlies && wanted != MPI_ANY_TAG && early[at].tag != wanted) at++;
+        if (at < earlies && rand() % 2) {
+            MPI_Recv(inboxes[SLOTS], early[at].length, MPI_BYTE, source, wanted, WORLD, &status);
+            CHECK(HOLDS(inboxes[SLOTS], status, early[at]));
+            TAKE(early, at, earlies);
+        } else if (pending[slot] == MPI_REQUEST_NULL && (at < earlies || phase % 4)) {
+            MPI_Irecv(inboxes[slot], ROOM, MPI_BYTE, source, tags[slot] = wanted, WORLD, pending + slot);
+            if (at == earlies) line[posted++] = slot;
+            else due[slot] = early[at], matched++, TAKE(early, at, earlies);
+        } else if (matched) {
+            MPI_Testsome(SLOTS, pending, &flag, indices, all);
+            CHECK(flag == matched);
+            for (matched = 0; flag-- > 0;) CHECK(HOLDS(inboxes[indices[flag]], all[flag], due[indices[flag]]));
+        }
+    }
+    for (int at = 0; at < posted; at++) MPI_Cancel(pending + line[at]);
+    CHECK(MPI_Waitall(SLOTS, pending, all) == MPI_SUCCESS);
+}
+
 static void ranks_share_a_file(int _) {
     char path[64];
     MPI_File file;
@@ -185,6 +247,8 @@ static const struct test_case cases[] = {
     {"another_thread_completes_a_generalized_request", another_thread_completes_a_generalized_request, 0, 1, 0, 1},
     CASE(a_queue_returns_each_context_once, 2),
     CASE(a_queue_reports_errors_as_waitsome_does, 1),
+    CASE(a_request_in_a_queue_is_refused_elsewhere, 1),
+    CASE(short_messages_match_as_in_plain_lists, 1),
     CASE(ranks_share_a_file, 3),
 };
 RUN_CASES(cases)

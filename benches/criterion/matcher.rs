@@ -1,7 +1,7 @@
 //! The matcher: one match and one new entry, at scattered places in a deep queue.
 
 use criterion::{BenchmarkId, Criterion};
-use swath_progress::matching::{Envelope, Nodes, Posted, Store, Unexpected};
+use swath_progress::matching::{Envelope, Posted, Store, Unexpected};
 use swath_progress::{ANY, Context};
 
 /// Visits every index below `depth`, a power of two, in a scattered order.
@@ -23,13 +23,13 @@ pub(crate) fn measure(criterion: &mut Criterion) {
             let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
             for tag in 0..depth {
                 let node = store.add(envelope(source, tag));
-                posted.post(&store, store.key(node), node);
+                posted.post(&store, store.pattern(node), node);
                 unexpected.add(envelope(1, tag), ());
             }
             group.bench_function(BenchmarkId::new(format!("posted, {name}"), depth), |bencher| {
                 bencher.iter(|| {
                     let node = posted.take(&store, envelope(1, next())).unwrap();
-                    posted.post(&store, store.key(node), node);
+                    posted.post(&store, store.pattern(node), node);
                 });
             });
             group.bench_function(

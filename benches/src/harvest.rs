@@ -73,15 +73,18 @@ pub(crate) fn futures(world: &Communicator) -> Result<Vec<Figure>> {
     let send_all = || (0..WINDOW as u32).try_for_each(|tag| world.send(&[tag], 0, tag));
 
     let (mut set, mut completed) = (RequestSet::new(), Vec::new());
-    let in_set = cost(2000, || {
-        for (tag, buffer) in (0..).zip(buffers.drain(..)) {
-            set.insert(tag, world.start_receive(buffer, 0, tag)?)?;
-        }
-        send_all()?;
-        while set.wait_some(&mut completed)?.is_some() {}
-        buffers.extend(completed.drain(..).map(|(_, request)| request.into_buffer()));
-        Ok(())
-    })?;
+    let mut in_set = |buffers: &mut Vec<_>| {
+        cost(2000, || {
+            for (tag, buffer) in (0..).zip(buffers.drain(..)) {
+                set.insert(tag, world.start_receive(buffer, 0, tag)?)?;
+            }
+            send_all()?;
+            while set.wait_some(&mut completed)?.is_some() {}
+            buffers.extend(completed.drain(..).map(|(_, request)| request.into_buffer()));
+            Ok(())
+        })
+    };
+    let with_one_thread = in_set(&mut buffers)?;
 
     let (mut pending, context) = (Vec::new(), &mut Context::from_waker(Waker::noop()));
     let as_futures = cost(2000, || {
@@ -100,7 +103,11 @@ pub(crate) fn futures(world: &Communicator) -> Result<Vec<Figure>> {
             }
         })
     })?;
-    let [future, member] = [as_futures, in_set].map(|window| window / WINDOW as f64);
-    let name = format!("a future's completion, {future:.0} ns, over a set's {member:.0} ns");
+    // The first future has started the progress thread, so the set now pays for atomics too.
+    let [future, member, alone] =
+        [as_futures, in_set(&mut buffers)?, with_one_thread].map(|window| window / WINDOW as f64);
+    let name = format!(
+        "a future's completion, {future:.0} ns, over a set's {member:.0} ns ({alone:.0} ns with one thread)"
+    );
     Ok(vec![Figure::at_most(name, future / member, 2.0, "times")])
 }

@@ -1,6 +1,7 @@
 //! A matching context: messages meet only the receives of the channel that they were sent on.
 
 use std::any::Any;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use swath_transport::Rank;
 
 use crate::lane::Lane;
-use crate::sync::Word32;
+use crate::sync::{Threads, Word64};
 use crate::{Engine, LANES, Members};
 
 /// Names a channel in the whole job: the rank that made it up, that rank's count, the lane, and
@@ -61,7 +62,7 @@ pub struct Channel(NonNull<ChannelState>);
 // Aligned so that threads on different channels do not share the count's cache line.
 #[repr(align(128))]
 pub struct ChannelState {
-    references: Word32,
+    references: Word64,
     pub context: Context,
     pub members: Members,
     /// This process's position among the members.
@@ -86,16 +87,35 @@ impl Channel {
         rank: u32,
         owner: Arc<dyn Any + Send + Sync>,
     ) -> Self {
-        let references = Word32::default();
+        let references = Word64::default();
         references.store(1, Relaxed);
         let state = ChannelState { references, context, members, rank, engine, lane, owner };
         Self(NonNull::from(Box::leak(Box::new(state))))
     }
 
-    #[cold]
-    fn destroy(&mut self) {
-        // SAFETY: the state came from a box, and the caller dropped its last reference.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    #[inline(always)]
+    pub(crate) fn clone_for(&self, threads: Threads) -> Self {
+        let _ = self.references.update_for(threads, Relaxed, |count| Some(count + 1));
+        Self(self.0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn drop_for(self, threads: Threads) {
+        ManuallyDrop::new(self).let_go(threads);
+    }
+
+    #[inline(always)]
+    fn let_go(&self, threads: Threads) {
+        #[cold]
+        #[inline(never)]
+        fn destroy(state: NonNull<ChannelState>) {
+            // SAFETY: the state came from a box, and the caller dropped its last reference.
+            drop(unsafe { Box::from_raw(state.as_ptr()) });
+        }
+        // Acquires every other holder's release, as `Arc` does.
+        if self.references.update_for(threads, AcqRel, |count| Some(count - 1)) == Ok(1) {
+            destroy(self.0);
+        }
     }
 }
 
@@ -112,17 +132,13 @@ impl Deref for Channel {
 impl Clone for Channel {
     #[inline(always)]
     fn clone(&self) -> Self {
-        self.references.update(Relaxed, |count| count.checked_add(1)).expect("too many references");
-        Self(self.0)
+        self.clone_for(Threads::now())
     }
 }
 
 impl Drop for Channel {
     #[inline(always)]
     fn drop(&mut self) {
-        // Acquires every other holder's release, as `Arc` does.
-        if self.references.update(AcqRel, |count| Some(count - 1)) == Ok(1) {
-            self.destroy();
-        }
+        self.let_go(Threads::now());
     }
 }

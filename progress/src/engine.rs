@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
+use crossbeam_utils::CachePadded;
 use rustix::event::PollFd;
 use swath_transport::shm::{Host, Inlets};
 use swath_transport::{Error, Rank};
@@ -17,7 +18,7 @@ use crate::lane::Lane;
 use crate::protocol::{Protocol, Shared};
 use crate::sleepers::Sleepers;
 use crate::surroundings::Departures;
-use crate::{Channel, Context, Departure, Handle, LANES, Members, Surroundings, Table};
+use crate::{Channel, Context, Departure, LANES, Lanes, Members, Surroundings, Table};
 
 /// How often, in nanoseconds, a waiting or testing rank looks for departures.
 pub(crate) const TICK: u64 = 100_000_000;
@@ -50,7 +51,7 @@ pub struct Engine {
     pub is_crowded: bool,
     next_tick: AtomicU64,
     pub departures: Departures,
-    pub(crate) finder: Finder,
+    pub(crate) finder: CachePadded<Finder>,
     pub(crate) helpers: Helpers,
     /// Of the lanes' networks. Its lock also orders the opening of lanes.
     pub(crate) descriptors: Mutex<Vec<RawFd>>,
@@ -72,7 +73,7 @@ impl Engine {
             is_crowded,
             next_tick: AtomicU64::new(0),
             departures: Departures::default(),
-            finder: Finder::default(),
+            finder: CachePadded::default(),
             helpers: Helpers::new(has_timer),
             descriptors: Mutex::default(),
             watched: Mutex::default(),
@@ -99,8 +100,18 @@ impl Engine {
     }
 
     #[inline(always)]
+    pub(crate) fn open_lanes(&self) -> Lanes {
+        Lanes(self.open.load(Acquire))
+    }
+
+    #[inline(always)]
     pub(crate) fn lanes(&self) -> impl Iterator<Item = &'static Lane> {
-        let mut open = self.open.load(Acquire);
+        self.lanes_among(Lanes::ALL)
+    }
+
+    #[inline(always)]
+    pub(crate) fn lanes_among(&self, chosen: Lanes) -> impl Iterator<Item = &'static Lane> {
+        let mut open = self.open_lanes().0 & chosen.0;
         std::iter::from_fn(move || {
             let number = (open != 0).then(|| open.trailing_zeros())?;
             open &= open - 1;
@@ -142,13 +153,6 @@ impl Engine {
         owner: Arc<dyn Any + Send + Sync>,
     ) -> Result<Channel, Error> {
         Ok(Channel::new(self, self.open_lane(context.lane())?, context, members, rank, owner))
-    }
-
-    /// Polls the lanes that nobody owns, and runs the wakers that are due.
-    /// True if anything happened.
-    #[inline]
-    pub fn poll(&self) -> bool {
-        self.lanes().fold(false, |is_stirred, lane| poll_lane(lane, None) | is_stirred)
     }
 
     /// How many requests have ever failed. While it stands still, none needs to be looked for.
@@ -231,19 +235,4 @@ impl Engine {
     pub fn unmatched(&self) -> Vec<crate::Probed> {
         self.lanes().flat_map(|lane| lane.enter().unmatched()).collect()
     }
-}
-
-#[inline(always)]
-pub(crate) fn poll_lane(lane: &Lane, awaited: Option<Handle>) -> bool {
-    let Some(mut turn) = lane.try_enter() else { return false };
-    if !turn.may_have_work() {
-        return false;
-    }
-    work(turn, awaited)
-}
-
-#[inline(never)]
-fn work(mut turn: crate::lane::Turn<'_>, awaited: Option<Handle>) -> bool {
-    turn.poll(awaited);
-    turn.leave_and_wake()
 }

@@ -8,6 +8,7 @@
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::finished::Finished;
 use crate::lane::gate::Gate;
 use crate::{Engine, Handle, REQUEST_LIMIT, Table};
 
@@ -101,11 +102,30 @@ impl Search {
         seen.is_some_and(|position| self.try_at(array, position as usize, handle))
     }
 
-    #[inline(always)]
-    fn look_for<W: Word>(&mut self, table: &Table, array: &[W], handle: Handle) {
-        let address = table.entries()[handle.index() as usize].cookie.load(Relaxed);
-        let first_put = address.wrapping_sub(array.as_ptr() as u32) as usize / size_of::<W>();
-        if !self.try_at(array, first_put, handle) && !self.try_where_seen(array, handle) {
+    /// False if more requests have finished than the array holds.
+    #[inline(never)]
+    fn look_for_all<W: Word>(
+        &mut self,
+        table: &Table,
+        array: &[W],
+        finished: &mut Finished,
+    ) -> bool {
+        finished.visit(
+            table,
+            array.len(),
+            #[inline(always)]
+            |handle, entry| {
+                let offset = entry.cookie.load(Relaxed).wrapping_sub(array.as_ptr() as u32);
+                if !self.try_at(array, offset as usize / size_of::<W>(), handle) {
+                    self.look_further(array, handle);
+                }
+            },
+        )
+    }
+
+    #[inline(never)]
+    fn look_further<W: Word>(&mut self, array: &[W], handle: Handle) {
+        if !self.try_where_seen(array, handle) {
             self.missing.push(handle);
         }
     }
@@ -221,14 +241,10 @@ impl Engine {
         search.found.make_room(array.len());
         search.missing.clear();
         for lane in self.lanes() {
-            let is_whole = match lane.try_enter() {
-                Some(mut turn) => turn.finished.visit(
-                    table,
-                    array.len(),
-                    #[inline(always)]
-                    |handle| search.look_for(table, array, handle),
-                ),
-                None => false,
+            let mut visit = |finished: &mut Finished| search.look_for_all(table, array, finished);
+            let is_whole = match lane.alone(|_, lane| Some(visit(&mut lane.protocol.finished))) {
+                Some(is_whole) => is_whole,
+                None => lane.try_enter().is_some_and(|mut turn| visit(&mut turn.finished)),
             };
             if !is_whole {
                 found.for_each(drop);

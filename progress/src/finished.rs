@@ -1,40 +1,44 @@
 //! A lane's record of which requests have finished, for callers that wait on arrays of handles.
 
+use std::cell::Cell;
+
 use crate::Handle;
 use crate::table::Table;
+use crate::table::entry::{Entry, NONE};
+
+const UNLISTED: u32 = NONE - 1;
 
 /// Holds every request of the lane that is finished and unharvested, and others until they are
 /// next looked at. It is kept only from the first time that it is asked for.
-#[derive(Default)]
 pub(crate) struct Finished {
-    is_kept: bool,
-    indices: Vec<u32>,
-    /// By index. It keeps a reused slot from being listed twice.
-    is_listed: Vec<bool>,
+    newest: u32,
+    /// By slot: the one that was listed before it.
+    links: Vec<u32>,
+    /// False once a slot has had no link, until the next look makes room.
+    is_whole: bool,
+}
+
+impl Default for Finished {
+    fn default() -> Self {
+        Self { newest: NONE, links: Vec::new(), is_whole: false }
+    }
 }
 
 impl Finished {
     #[inline(always)]
     pub(crate) fn note(&mut self, index: u32) {
-        if !self.is_kept {
-            return;
-        }
-        if index as usize >= self.is_listed.len() {
-            self.extend_to(index);
-        }
-        if !std::mem::replace(&mut self.is_listed[index as usize], true) {
-            self.indices.push(index);
+        match self.links.get_mut(index as usize) {
+            Some(link @ &mut UNLISTED) => *link = std::mem::replace(&mut self.newest, index),
+            Some(_) => {}
+            None => self.is_whole = false,
         }
     }
 
+    /// The room doubles each time, so all of these passes together cost two over the table.
     #[cold]
-    fn extend_to(&mut self, index: u32) {
-        self.is_listed.resize((index as usize + 1).next_power_of_two(), false);
-    }
-
-    #[cold]
-    fn begin(&mut self, table: &Table) {
-        self.is_kept = true;
+    fn catch_up(&mut self, table: &Table) {
+        self.links.resize((table.used() as usize).next_power_of_two(), UNLISTED);
+        self.is_whole = true;
         let finished = table.used_entries().filter(|(_, entry)| entry.unharvested().is_some());
         finished.for_each(|(index, _)| self.note(index));
     }
@@ -44,32 +48,24 @@ impl Finished {
     pub(crate) fn visit(
         &mut self,
         table: &Table,
-        limit: usize,
-        mut found: impl FnMut(Handle),
+        mut limit: usize,
+        mut found: impl FnMut(Handle, &Entry),
     ) -> bool {
-        if !self.is_kept {
-            self.begin(table);
+        if !self.is_whole {
+            self.catch_up(table);
         }
-        let entries = table.entries();
-        let (mut kept, mut examined) = (0, 0);
-        while examined < self.indices.len() && kept <= limit {
-            let index = self.indices[examined];
-            examined += 1;
-            match entries[index as usize].unharvested() {
-                Some(handle) => {
-                    self.indices[kept] = index;
-                    kept += 1;
-                    found(handle);
-                }
-                None => self.is_listed[index as usize] = false,
-            }
+        let links = Cell::from_mut(&mut self.links[..]).as_slice_of_cells();
+        let mut link: &Cell<u32> = Cell::from_mut(&mut self.newest);
+        while let Some(next) = links.get(link.get() as usize) {
+            let entry = table.entry(link.get());
+            let Some(handle) = entry.unharvested() else {
+                link.set(next.replace(UNLISTED));
+                continue;
+            };
+            let Some(left) = limit.checked_sub(1) else { return false };
+            found(handle, entry);
+            (link, limit) = (next, left);
         }
-        let is_whole = examined == self.indices.len();
-        if is_whole {
-            self.indices.truncate(kept);
-        } else {
-            self.indices.drain(kept..examined);
-        }
-        is_whole
+        self.is_whole
     }
 }

@@ -17,7 +17,7 @@ impl Handle {
     /// `None` for bits that no handle has.
     #[inline(always)]
     pub fn from_bits(bits: u32) -> Option<Self> {
-        NonZeroU32::new(bits).filter(|_| bits & LIVE != 0).map(Self)
+        (bits & LIVE != 0).then(|| Self::live(bits))
     }
 
     #[inline(always)]

@@ -115,8 +115,7 @@ impl Engine {
             place();
             let mut waiter = self.waiter();
             while !helpers.is_closing.load(Acquire) {
-                waiter.pause_lightly();
-                waiter.poll();
+                waiter.stand_in();
             }
         };
         let started = helpers.start("swath-progress", work).map(drop);

@@ -18,6 +18,7 @@ mod members;
 #[cfg(all(test, loom))]
 mod models;
 mod operation;
+mod polling;
 mod protocol;
 mod region;
 mod requests;
@@ -37,6 +38,7 @@ pub use helpers::spawn_helper;
 pub use layout::{Layout, Shape};
 pub use members::Members;
 pub use operation::{ANY, Ending, Kind, NOBODY, Operation, Outcome};
+pub use polling::Lanes;
 pub use protocol::{Probed, WIRE_VERSION};
 pub use region::Region;
 pub use requests::Refusal;

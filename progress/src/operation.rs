@@ -2,6 +2,7 @@
 
 use swath_transport::Rank;
 
+use crate::matching::Envelope;
 use crate::{Channel, Region};
 
 /// The wildcard source or tag.
@@ -25,12 +26,21 @@ pub enum Kind {
 }
 
 /// A request's arguments, which the layer above has checked.
+#[repr(C)] // so that the peer and the tag are compared as one word
 pub struct Operation {
     pub channel: Channel,
     pub region: Region,
     /// A position among the channel's members, [`ANY`] for a receive, or [`NOBODY`].
     pub peer: i32,
     pub tag: i32,
+}
+
+impl Operation {
+    /// What a receive asks for.
+    #[inline(always)]
+    pub(crate) fn pattern(&self) -> Envelope {
+        Envelope { context: self.channel.context, source: self.peer, tag: self.tag }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -63,6 +63,12 @@ impl Region {
         self.layout.is_none().then_some(self.base)
     }
 
+    /// A copy of a contiguous region. The compiler knows that it needs no drop.
+    #[inline(always)]
+    pub(crate) fn if_contiguous(&self) -> Option<Self> {
+        self.as_contiguous().map(|base| Self { base, length: self.length, layout: None })
+    }
+
     /// `length` bytes from `offset` on, if they are adjacent. Panics if they pass the end.
     #[inline]
     pub(crate) fn slice(&self, offset: usize, length: usize) -> Option<&[u8]> {

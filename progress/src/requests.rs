@@ -6,16 +6,16 @@ use std::task::{Poll, Wake, Waker};
 
 use swath_transport::Rank;
 
+use crate::lane::State;
 use crate::matching::Envelope;
-use crate::table::Attachment;
+use crate::table::{Attachment, Table};
 use crate::{
-    ANY, Channel, Ending, Engine, Handle, Kind, NOBODY, Operation, Outcome, Phase, Probed, Region,
+    ANY, Channel, Ending, Engine, Handle, Kind, Lanes, NOBODY, Operation, Outcome, Phase, Probed,
+    Region,
 };
 
 /// A microsecond or two, after which a request's cost no longer shows (row latency/8).
 const LOOKS_WITHOUT_REQUEST: u32 = 256;
-/// So that a run of quick receives starves no other ring or lane.
-const RECEIVES_WITHOUT_POLL: u8 = 128;
 
 /// Why a request could not be made, or a probe has no answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +26,11 @@ pub enum Refusal {
 
 /// Peers and tags have been checked by the caller.
 impl Channel {
+    #[inline(always)]
+    pub fn lanes(&self) -> Lanes {
+        Lanes::only(self.context.lane())
+    }
+
     #[inline(always)]
     fn allocate(
         &self,
@@ -48,29 +53,103 @@ impl Channel {
         peer: i32,
         tag: i32,
     ) -> Result<Handle, Refusal> {
+        let mut direct = None;
+        if peer != NOBODY {
+            self.start_directly(kind, &region, peer, tag, |_, handle| direct = Some(handle));
+        }
+        direct.map_or_else(|| self.start_in_turn(kind, region, peer, tag), Ok)
+    }
+
+    #[inline(never)]
+    fn start_in_turn(
+        &self,
+        kind: Kind,
+        region: Region,
+        peer: i32,
+        tag: i32,
+    ) -> Result<Handle, Refusal> {
         let handle = self.allocate(kind, region, peer, tag, Phase::Active)?;
         self.lane.start(handle, kind);
         Ok(handle)
     }
 
+    /// [`Channel::start`] with no call, in the commonest cases: `issue` then gets the handle.
+    /// `peer` is not [`NOBODY`].
+    #[inline(always)]
+    pub fn start_directly(
+        &self,
+        kind: Kind,
+        region: &Region,
+        peer: i32,
+        tag: i32,
+        issue: impl FnOnce(&Table, Handle),
+    ) -> Option<()> {
+        let (region, address) = (region.if_contiguous()?, (peer, tag));
+        self.lane.alone(
+            #[inline(always)]
+            |threads, State { protocol, .. }| match kind {
+                Kind::Receive => protocol.post_directly(threads, self, region, address, issue),
+                Kind::Send => protocol.start_send_directly(threads, self, &region, address, issue),
+                _ => None,
+            },
+        )
+    }
+
+    /// [`Channel::send_at_once`] with no call, in the commonest case.
+    #[inline(always)]
+    pub fn send_directly(&self, region: &Region, to: u32, tag: i32) -> Option<()> {
+        self.lane.alone(
+            #[inline(always)]
+            |_, lane| lane.protocol.send_directly(self, &region.if_contiguous()?, (to as i32, tag)),
+        )
+    }
+
+    /// The same for [`Channel::receive_at_once`].
+    #[inline(always)]
+    pub fn receive_directly(&self, region: &Region, source: i32, tag: i32) -> Option<Outcome> {
+        let pattern = Envelope { context: self.context, source, tag };
+        let looks = if self.engine.is_contended.load(Relaxed) { 1 } else { LOOKS_WITHOUT_REQUEST };
+        self.lane.alone(
+            #[inline(always)]
+            |_, State { inlets, protocol }| {
+                protocol.receive_directly(
+                    inlets.as_mut()?,
+                    pattern,
+                    &region.if_contiguous()?,
+                    looks,
+                )
+            },
+        )
+    }
+
     /// Sends with no request, if the message can leave now. `to` is a member.
     #[inline(always)]
     pub fn send_at_once(&self, region: &Region, to: u32, tag: i32) -> bool {
-        let Some(mut turn) = self.lane.try_enter() else { return false };
-        turn.send_at_once(self, region, to, tag)
+        self.send_directly(region, to, tag).is_some() || self.send_in_turn(region, to, tag)
+    }
+
+    #[inline(never)]
+    fn send_in_turn(&self, region: &Region, to: u32, tag: i32) -> bool {
+        self.lane.try_enter().is_some_and(|mut turn| turn.send_at_once(self, region, to, tag))
     }
 
     /// Receives with no request, if an eager message that fits is there or comes within moments.
     /// `source` is a member or the wildcard.
     #[inline(always)]
     pub fn receive_at_once(&self, region: &Region, source: i32, tag: i32) -> Option<Outcome> {
+        self.receive_directly(region, source, tag)
+            .or_else(|| self.receive_in_turn(region, source, tag))
+    }
+
+    #[inline(never)]
+    fn receive_in_turn(&self, region: &Region, source: i32, tag: i32) -> Option<Outcome> {
         let pattern = Envelope { context: self.context, source, tag };
         for _ in 0..LOOKS_WITHOUT_REQUEST {
             let mut turn = self.lane.try_enter()?;
-            if turn.unpolled_receives >= RECEIVES_WITHOUT_POLL {
+            if turn.is_due_a_poll() {
                 turn.unpolled_receives = 0;
                 drop(turn);
-                self.engine.poll();
+                self.engine.poll_among(self.lanes());
                 return None;
             }
             match turn.receive_at_once(pattern, region) {
@@ -140,7 +219,7 @@ impl Engine {
     pub unsafe fn activate(&self, handle: Handle) {
         let table = self.table();
         let (lane, kind) = (table.operation_at(handle.index()).channel.lane, table.kind(handle));
-        table.entries()[handle.index() as usize].set(handle, Phase::Active);
+        table.entry(handle.index()).set(handle, Phase::Active);
         lane.start(handle, kind);
     }
 

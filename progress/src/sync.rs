@@ -28,6 +28,25 @@ pub fn is_alone() -> bool {
     unsafe { (*IS_ALONE.load(Relaxed)).load(Relaxed) != 0 }
 }
 
+/// One look at [`is_alone`], for a run of updates in which nothing can start a thread.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Threads {
+    pub(crate) is_one: bool,
+}
+
+impl Threads {
+    #[inline(always)]
+    pub(crate) fn now() -> Self {
+        Self { is_one: is_alone() }
+    }
+
+    /// `None` unless the caller is alone.
+    #[inline(always)]
+    pub(crate) fn one() -> Option<Self> {
+        is_alone().then_some(Self { is_one: true })
+    }
+}
+
 /// Takes the cheap path for as long as the C library says that the process has one thread.
 /// This also withdraws [`promise_one_thread`], so it precedes the start of any helper thread.
 pub fn detect_threads() {
@@ -59,9 +78,19 @@ macro_rules! word {
             pub(crate) fn update(
                 &self,
                 order: Ordering,
+                change: impl FnMut($value) -> Option<$value>,
+            ) -> Result<$value, $value> {
+                self.update_for(Threads::now(), order, change)
+            }
+
+            #[inline(always)]
+            pub(crate) fn update_for(
+                &self,
+                threads: Threads,
+                order: Ordering,
                 mut change: impl FnMut($value) -> Option<$value>,
             ) -> Result<$value, $value> {
-                if !is_alone() {
+                if !threads.is_one {
                     let old = self.0.fetch_update(order, Ordering::Acquire, change);
                     // Loom gives sequential consistency to fences only.
                     if cfg!(loom) && order == Ordering::SeqCst && old.is_ok() {

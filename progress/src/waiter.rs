@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags};
 use swath_transport::network::Rest;
 
-use crate::engine::{TICK, poll_lane};
-use crate::{Channel, Engine, Handle};
+use crate::engine::TICK;
+use crate::polling::poll_lane;
+use crate::{Channel, Engine, Handle, Lanes, is_alone};
 
 /// Polls between looks at the clock; about as long as a yield takes.
 const POLLS_PER_ROUND: u32 = 128;
@@ -20,9 +21,13 @@ const YIELDING_WHEN_CROWDED: Duration = Duration::from_micros(300);
 /// A yield that takes longer has run another thread.
 const LONE_YIELD: Duration = Duration::from_micros(2);
 /// The sleep where some event would wake no descriptor.
-const NAP: Duration = Duration::from_millis(1);
+const NAP: Duration = Duration::from_micros(1400);
+/// Between the progress thread's looks at a lane that the program is polling.
+const DEFERENCE: Duration = Duration::from_micros(10);
 /// Lanes other than the awaited one are polled once in this many polls.
 const OTHER_LANES_EVERY: u32 = 16;
+/// The count during the look that comes before each step towards sleep.
+const BEFORE_SLEEP: u32 = POLLS_PER_ROUND;
 
 /// The state of one wait. Its loop is: poll, check the condition, [`Waiter::pause`].
 pub struct Waiter<'engine> {
@@ -53,7 +58,7 @@ impl Engine {
     pub fn wait_until(&self, mut is_over: impl FnMut() -> bool) {
         let mut waiter = self.waiter();
         loop {
-            waiter.poll();
+            waiter.poll(Lanes::ALL);
             if is_over() {
                 return;
             }
@@ -63,10 +68,13 @@ impl Engine {
 }
 
 impl Waiter<'_> {
-    /// True if anything happened.
+    /// For a wait on requests of the lanes `own`. True if anything happened.
     #[inline(always)]
-    pub fn poll(&mut self) -> bool {
-        let is_stirred = self.engine.poll();
+    pub fn poll(&mut self, own: Lanes) -> bool {
+        let is_stirred = match is_alone() {
+            true => self.engine.poll(),
+            false => self.engine.poll_own(own) | self.poll_others(own),
+        };
         self.is_stirred |= is_stirred;
         is_stirred
     }
@@ -74,12 +82,18 @@ impl Waiter<'_> {
     /// For a wait on one request of `channel`.
     #[inline(always)]
     pub fn poll_for(&mut self, channel: &Channel, awaited: Handle) {
-        self.is_stirred |= poll_lane(channel.lane, Some(awaited));
-        if self.polls.is_multiple_of(OTHER_LANES_EVERY) {
-            for lane in self.engine.lanes().filter(|&lane| !std::ptr::eq(lane, channel.lane)) {
-                self.is_stirred |= poll_lane(lane, None);
+        channel.lane.attend();
+        self.is_stirred |=
+            poll_lane(channel.lane, Some(awaited)) | self.poll_others(channel.lanes());
+    }
+
+    #[inline(always)]
+    fn poll_others(&self, own: Lanes) -> bool {
+        self.polls.is_multiple_of(OTHER_LANES_EVERY)
+            && match is_alone() || self.polls == BEFORE_SLEEP {
+                true => self.engine.poll_all(Lanes(!own.0)),
+                false => self.engine.poll_neglected(own),
             }
-        }
     }
 
     /// Follows a poll after which the wait goes on. About every 100 ms it returns how long the
@@ -93,9 +107,20 @@ impl Waiter<'_> {
         self.end_round(if self.engine.is_crowded { YIELDING_WHEN_CROWDED } else { YIELDING })
     }
 
-    /// For the progress thread, which may share its CPU with the program.
-    pub(crate) fn pause_lightly(&mut self) {
+    /// One pause and poll of the progress thread, which may share its CPU with the program. It
+    /// keeps off the lanes that the program is polling, because their state would move between cores.
+    pub(crate) fn stand_in(&mut self) {
         self.end_round(SPINNING);
+        let attended =
+            if self.polls == BEFORE_SLEEP { Lanes::NONE } else { self.engine.attended() };
+        self.is_stirred |= self.engine.poll_all(Lanes(!attended.0));
+        if attended != Lanes::NONE {
+            self.is_stirred = true;
+            let began = Instant::now();
+            while began.elapsed() < DEFERENCE {
+                std::thread::yield_now();
+            }
+        }
     }
 
     #[inline(never)]
@@ -122,7 +147,7 @@ impl Waiter<'_> {
         let idle = now - patience.last_activity;
         if idle >= awake_for {
             patience.doze(engine);
-            self.polls = POLLS_PER_ROUND; // one look, at every lane, then the next step
+            self.polls = BEFORE_SLEEP; // one look, at every lane, then the next step
         } else if awake_for > SPINNING
             && !is_stirred
             && (idle >= SPINNING || engine.is_contended.load(Relaxed))

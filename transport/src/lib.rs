@@ -17,7 +17,7 @@ mod verbs;
 
 pub use error::Error;
 pub use frame::Header;
-pub use mapping::Mapping;
+pub use mapping::{Mapping, prefer_huge_pages};
 
 /// A process's number in the whole job.
 pub type Rank = u32;

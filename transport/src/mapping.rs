@@ -9,6 +9,17 @@ use crate::Error;
 
 const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
+/// Asks for huge pages for the whole pages of `memory`. It is only a hint.
+pub fn prefer_huge_pages<T>(memory: &[T]) {
+    let start = memory.as_ptr().cast::<u8>();
+    let skipped = start.align_offset(rustix::param::page_size());
+    if let Some(length) = size_of_val(memory).checked_sub(skipped) {
+        // SAFETY: the range is mapped, and the advice changes no contents.
+        let _ =
+            unsafe { madvise(start.add(skipped).cast_mut().cast(), length, Advice::LinuxHugepage) };
+    }
+}
+
 /// A page-aligned mapping, which is unmapped on drop.
 #[derive(Debug)]
 pub struct Mapping {
@@ -26,20 +37,6 @@ impl Mapping {
         let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         Self::adopt(unsafe { mmap_anonymous(null_mut(), length, ACCESS, flags) }, length)
-    }
-
-    /// Asks for huge pages from `offset` on, which is a whole number of pages. It is only a hint.
-    pub fn prefer_huge_pages(&self, offset: usize) {
-        if offset < self.length {
-            // SAFETY: the range is part of this mapping, and the advice changes no contents.
-            let _ = unsafe {
-                madvise(
-                    self.base.as_ptr().add(offset).cast(),
-                    self.length - offset,
-                    Advice::LinuxHugepage,
-                )
-            };
-        }
     }
 
     pub(crate) fn shared(file: BorrowedFd<'_>, offset: u64, length: usize) -> Result<Self, Error> {

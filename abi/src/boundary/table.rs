@@ -43,6 +43,7 @@ impl<T> Slot<T> {
     }
 }
 
+#[repr(C)] // the predefined slots lie at the start
 pub(crate) struct Table<T> {
     predefined: [Slot<T>; PREDEFINED],
     chunks: [OnceLock<Box<[Slot<T>; CHUNK]>>; CAPACITY / CHUNK],
@@ -93,9 +94,12 @@ impl<T: Object> Table<T> {
 
     #[inline]
     pub(crate) fn get(&self, handle: Handle<T>) -> Option<&'static T> {
+        // Most predefined handles stand at their low byte, and that is the quickest look.
+        let first = &self.predefined[handle.bits() as usize % PREDEFINED];
+        let is_first = first.handle.load(Relaxed) == handle.bits();
         // SAFETY: the ledger keeps the object until the handle is freed, which no other thread may
         // do during the call that uses this reference.
-        unsafe { self.slot(handle)?.object.load(Acquire).as_ref() }
+        unsafe { if is_first { first } else { self.slot(handle)? }.object.load(Acquire).as_ref() }
     }
 
     /// Gives a predefined handle its object for good, unless it has one.

@@ -34,6 +34,11 @@ impl Datatype {
         Self { core, committed: committed.into(), contents, name, attributes }
     }
 
+    #[inline(always)]
+    pub(crate) fn if_committed(&self) -> Option<&Type> {
+        self.committed.load(Relaxed).then_some(&self.core)
+    }
+
     /// Whether the program must not free it. The Fortran types count, though they have contents.
     fn is_predefined(&self) -> bool {
         self.contents.as_ref().is_none_or(|contents| contents.is_fortran())
@@ -65,11 +70,10 @@ impl Committed {
         fn uncommitted(name: &str) -> Error {
             Error::new(ErrorClass::Type, format!("{name} has not been committed"))
         }
-        let datatype = handle.get(name)?;
-        match datatype.committed.load(Relaxed) {
-            true => Ok(Self { core: &datatype.core, handle }),
-            false => Err(uncommitted(name)),
-        }
+        Ok(Self {
+            core: handle.get(name)?.if_committed().ok_or_else(|| uncommitted(name))?,
+            handle,
+        })
     }
 
     /// The start of a buffer of `count`, unless it is a pointer that cannot hold them.

@@ -66,6 +66,12 @@ impl<'a> Inline<'a> {
     }
 
     #[inline(never)]
+    fn receive_with_request(&mut self, from: usize, into: Buffer) {
+        self.start_receive(from, into, Fit::Exact);
+        self.finish_round();
+    }
+
+    #[inline(never)]
     fn wait_for_more(&mut self) {
         let mut more = std::mem::take(&mut self.more);
         more.drain(..).for_each(|pending| self.wait_for(pending));
@@ -118,6 +124,20 @@ impl Plan for Inline<'_> {
             }
             self.first = None;
         }
+    }
+
+    /// The round's only open message needs no request if it comes soon.
+    #[inline(always)]
+    fn receive(&mut self, from: usize, into: Buffer) {
+        let Wire { channel, tag } = self.wire;
+        if self.first.is_none()
+            && self.health.is_good()
+            && let Some(outcome) = channel.receive_at_once(&into.region(), from as i32, tag)
+        {
+            let expected = Expected { from, length: into.packed_size(), fit: Fit::Exact };
+            return self.health.arrived(expected, outcome.length as usize);
+        }
+        self.receive_with_request(from, into);
     }
 
     #[inline]

@@ -112,6 +112,9 @@ pub unsafe fn free(
     handle: Handle,
     keepsake: impl Send + 'static,
 ) -> Verdict {
+    if engine.table().is_listed(handle) {
+        return Verdict::invalid_handle(0);
+    }
     let release =
         move |handle| Record::of(engine, handle).and_then(|it| it.callbacks.as_ref()?.free().err());
     let act = |_: &_| {

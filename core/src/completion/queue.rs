@@ -57,7 +57,7 @@ impl Queue {
         let (engine, mut verdict) = (self.engine, Verdict::default());
         let (mut waiter, mut watchdog) = (engine.waiter(), Watchdog::default());
         let mut next = loop {
-            waiter.poll();
+            waiter.poll(self.list.lanes());
             // SAFETY: the caller's promise.
             let first = (limit > 0).then(|| unsafe { self.list.take() }).flatten();
             if first.is_some() || limit == 0 {

@@ -2,15 +2,17 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use swath_progress::{Engine, Handle, Kind, Phase, Waiter};
+use swath_progress::{Engine, Handle, Kind, Lanes, Phase, Table, Waiter};
 
 use super::single::block_on;
 use super::stall::Watchdog;
 use super::{Listed, Requests, Verdict};
-use crate::{Error, ErrorClass};
+use crate::{Error, ErrorClass, Status};
 
 /// A list this short is examined entry by entry (row harvest/64).
 const SHORT: usize = 16;
+/// So is one up to this length, if that keeps a thread off the lanes of others.
+const SHORT_AMONG_THREADS: usize = 256;
 
 /// Where an active request was last found, past what may be a long run of null entries.
 static LAST_ACTIVE: AtomicUsize = AtomicUsize::new(0);
@@ -42,18 +44,38 @@ enum Entry {
 }
 
 #[inline(always)]
-fn examine(engine: &Engine, list: &impl Requests, index: usize) -> Entry {
+fn examine(table: &Table, list: &impl Requests, index: usize) -> Entry {
     let handle = match list.get(index) {
         Listed::Handle(handle) => handle,
         Listed::Null => return Entry::Inactive,
         Listed::Foreign => return Entry::Invalid,
     };
-    match engine.table().phase(handle) {
+    match table.phase(handle) {
+        _ if table.is_listed(handle) => Entry::Invalid, // a queue holds it
         Phase::Done | Phase::Failed => Entry::Finished(handle),
         Phase::Active => Entry::Active(handle),
-        Phase::Idle if engine.table().kind(handle) != Kind::Claim => Entry::Inactive,
+        Phase::Idle if table.kind(handle) != Kind::Claim => Entry::Inactive,
         Phase::Idle | Phase::Invalid => Entry::Invalid,
     }
+}
+
+/// The lanes that a call on `list` must poll.
+#[inline(always)]
+fn lanes_of(engine: &Engine, list: &impl Requests) -> Lanes {
+    if !engine.has_neighbours() || list.count() > SHORT_AMONG_THREADS {
+        return Lanes::ALL;
+    }
+    (0..list.count()).fold(Lanes::NONE, |lanes, index| match examine(engine.table(), list, index) {
+        Entry::Active(handle) => lanes.and(engine.table().lane(handle)),
+        _ => lanes,
+    })
+}
+
+#[inline(always)]
+fn poll_for(engine: &Engine, list: &impl Requests) -> Lanes {
+    let lanes = lanes_of(engine, list);
+    engine.poll_among(lanes);
+    lanes
 }
 
 /// The polling and pausing of one call.
@@ -61,14 +83,13 @@ struct Patience<'engine> {
     engine: &'engine Engine,
     waiter: Waiter<'engine>,
     watchdog: Watchdog,
+    lanes: Lanes,
 }
 
 impl<'engine> Patience<'engine> {
     #[inline(always)]
-    fn polled(engine: &'engine Engine) -> Self {
-        let mut waiter = engine.waiter();
-        waiter.poll();
-        Self { engine, waiter, watchdog: Watchdog::default() }
+    fn new(engine: &'engine Engine, lanes: Lanes) -> Self {
+        Self { engine, waiter: engine.waiter(), watchdog: Watchdog::default(), lanes }
     }
 
     /// Returns when the list is worth another look, or with the index of an invalid handle.
@@ -78,7 +99,7 @@ impl<'engine> Patience<'engine> {
             if let Some(waited) = self.waiter.pause() {
                 let mut handles = Vec::new();
                 for index in 0..list.count() {
-                    match examine(self.engine, list, index) {
+                    match examine(self.engine.table(), list, index) {
                         Entry::Active(handle) | Entry::Finished(handle) => handles.push(handle),
                         Entry::Inactive => {}
                         Entry::Invalid => return Err(index),
@@ -89,7 +110,7 @@ impl<'engine> Patience<'engine> {
                 return Ok(());
             }
             // With one thread, nothing finishes except in this poll.
-            if self.waiter.poll() || !swath_progress::is_alone() {
+            if self.waiter.poll(self.lanes) || !swath_progress::is_alone() {
                 return Ok(());
             }
         }
@@ -99,10 +120,15 @@ impl<'engine> Patience<'engine> {
 /// Waitall, Testall and Request_get_status_all. The flag tells whether statuses were written.
 #[inline(always)]
 pub fn all(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (bool, Verdict) {
-    let (count, mut patience) = (list.count(), Patience::polled(engine));
+    let (count, mut patience) = (list.count(), Patience::new(engine, poll_for(engine, list)));
     let (mut settled, mut failures_seen) = (0, 0);
+    let table = engine.table();
     while settled < count {
-        match examine(engine, list, settled) {
+        if matches!(list.get(settled), Listed::Handle(it) if table.is_simply_done(it)) {
+            settled += 1;
+            continue;
+        }
+        match examine(engine.table(), list, settled) {
             Entry::Inactive | Entry::Finished(_) => settled += 1,
             Entry::Invalid => return (false, Verdict::invalid_handle(settled)),
             Entry::Active(_) if mode != Mode::Wait => {
@@ -130,7 +156,7 @@ pub fn all(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (bool, Verd
 
 #[cold]
 fn has_failure(engine: &Engine, list: &impl Requests) -> Result<bool, usize> {
-    (0..list.count()).try_fold(false, |found, index| match examine(engine, list, index) {
+    (0..list.count()).try_fold(false, |found, index| match examine(engine.table(), list, index) {
         Entry::Invalid => Err(index),
         Entry::Finished(handle) => Ok(found || engine.table().phase(handle) == Phase::Failed),
         _ => Ok(found),
@@ -140,8 +166,18 @@ fn has_failure(engine: &Engine, list: &impl Requests) -> Result<bool, usize> {
 #[inline(always)]
 fn harvest_all(engine: &Engine, list: &mut impl Requests, keeps: bool) -> Verdict {
     let (mut verdict, mut pending) = (Verdict::default(), Vec::new());
-    for index in 0..list.count() {
-        match examine(engine, list, index) {
+    let mut next = 0;
+    loop {
+        let index = if keeps {
+            next
+        } else {
+            harvest_plain(engine.table(), list, next, list.count(), |_, at| at)
+        };
+        if index == list.count() {
+            break;
+        }
+        next = index + 1;
+        match examine(engine.table(), list, index) {
             // SAFETY: it has just been seen finished.
             Entry::Finished(it) => unsafe {
                 verdict.harvest(engine, list, it, (index, index), keeps)
@@ -159,16 +195,39 @@ fn harvest_all(engine: &Engine, list: &mut impl Requests, keeps: bool) -> Verdic
     verdict
 }
 
+/// Fills the outputs from `first` on, each from the request at `index_of` it, for as long as those
+/// have finished and need no more than a status. Returns the output at which it stopped.
+#[inline(never)]
+fn harvest_plain<L: Requests>(
+    table: &Table,
+    list: &mut L,
+    first: usize,
+    end: usize,
+    index_of: impl Fn(&L, usize) -> usize,
+) -> usize {
+    for output in first..end {
+        let index = index_of(list, output);
+        let Listed::Handle(handle) = list.get(index) else { return output };
+        // SAFETY: the list holds its handles.
+        let Some(outcome) = (unsafe { table.take_plain(handle) }) else { return output };
+        list.clear(index);
+        list.set_status(output, index, Status::of(outcome));
+    }
+    end
+}
+
 /// Gives `found` the finished requests' indices, in ascending order, and tells whether any request
 /// is active or finished. The error is the index of an invalid handle.
 #[inline(always)]
 fn survey<L: Requests>(
     engine: &Engine,
     list: &mut L,
+    lanes: Lanes,
     is_unchanged: &mut bool,
     mut found: impl FnMut(&mut L, usize),
 ) -> Result<bool, usize> {
     if list.count() > SHORT
+        && lanes == Lanes::ALL
         && let Some(words) = list.words()
         && let Some(positions) = engine.find_finished(words, is_unchanged)
     {
@@ -181,7 +240,7 @@ fn survey<L: Requests>(
     }
     let mut is_any_live = false;
     for index in 0..list.count() {
-        match examine(engine, list, index) {
+        match examine(engine.table(), list, index) {
             Entry::Inactive => continue,
             Entry::Invalid => return Err(index),
             Entry::Active(_) => {}
@@ -196,7 +255,7 @@ fn survey<L: Requests>(
 fn has_active(engine: &Engine, list: &impl Requests) -> Result<bool, usize> {
     let hint = LAST_ACTIVE.load(Relaxed).min(list.count());
     for index in (hint..list.count()).chain(0..hint) {
-        match examine(engine, list, index) {
+        match examine(engine.table(), list, index) {
             Entry::Inactive => {}
             Entry::Invalid => return Err(index),
             Entry::Active(_) | Entry::Finished(_) => {
@@ -218,13 +277,15 @@ fn look<L: Requests>(
     mode: Mode,
     mut found: impl FnMut(&mut L, usize),
 ) -> Result<bool, usize> {
-    let (mut patience, mut is_unchanged) = (Patience::polled(engine), false);
+    let mut patience = Patience::new(engine, poll_for(engine, list));
+    let mut is_unchanged = false;
     loop {
         let mut has_any = false;
-        let is_any_live = survey(engine, list, &mut is_unchanged, |list, index| {
-            has_any = true;
-            found(list, index);
-        })?;
+        let is_any_live =
+            survey(engine, list, patience.lanes, &mut is_unchanged, |list, index| {
+                has_any = true;
+                found(list, index);
+            })?;
         if has_any || !is_any_live {
             return Ok(is_any_live);
         }
@@ -251,7 +312,10 @@ pub fn some(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (Option<us
         Err(index) => return (Some(0), Verdict::invalid_handle(index)),
     }
     let (mut verdict, mut outputs) = (Verdict::default(), 0);
-    for kept in 0..found {
+    if mode != Mode::Inspect {
+        outputs = harvest_plain(engine.table(), list, 0, found, Requests::kept_index);
+    }
+    for kept in outputs..found {
         let index = list.kept_index(kept);
         // A handle that is listed twice is finished only the first time.
         if let Listed::Handle(handle) = list.get(index)
@@ -304,7 +368,7 @@ pub fn any(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (Any, Verdi
 #[inline(never)]
 fn pass_over_finished(engine: &Engine, list: &mut impl Requests) {
     // The survey before this one met no invalid handle.
-    let _ = survey(engine, list, &mut false, |list, index| {
+    let _ = survey(engine, list, lanes_of(engine, list), &mut false, |list, index| {
         if let Listed::Handle(handle) = list.get(index) {
             // SAFETY: the list holds it, and the survey saw it finished.
             unsafe { engine.table().pass_over(handle) };
@@ -316,7 +380,7 @@ fn pass_over_finished(engine: &Engine, list: &mut impl Requests) {
 #[inline(always)]
 pub fn one(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (bool, Verdict) {
     let mut verdict = Verdict::default();
-    match examine(engine, list, 0) {
+    match examine(engine.table(), list, 0) {
         Entry::Invalid => return (false, Verdict::invalid_handle(0)),
         Entry::Inactive => list.set_empty(0, true),
         Entry::Active(handle) | Entry::Finished(handle) => {
@@ -324,7 +388,7 @@ pub fn one(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (bool, Verd
                 // SAFETY: the list holds the handle, which is live.
                 unsafe { block_on(&engine.table().operation(handle).channel, handle) };
             } else {
-                engine.poll();
+                engine.poll_among(engine.table().lane(handle));
             }
             if !engine.table().is_finished(handle) {
                 engine.tend();

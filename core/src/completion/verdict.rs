@@ -38,7 +38,8 @@ impl Verdict {
 
     #[cold]
     pub(super) fn invalid_handle(index: usize) -> Self {
-        let cause = format!("the request handle at index {index} is stale or invalid");
+        let cause =
+            format!("the request handle at index {index} is stale or invalid, or in a queue");
         Self::refusal(index, Error::new(ErrorClass::Request, cause), None)
     }
 
@@ -62,6 +63,9 @@ impl Verdict {
     ) -> (Status, bool) {
         // SAFETY: the caller's promise.
         unsafe {
+            if !keeps && let Some(outcome) = engine.table().take_plain(handle) {
+                return (Status::of(outcome), false);
+            }
             match Completion::plain_status(engine, handle) {
                 Some(status) => (status, keeps || engine.table().retire(handle)),
                 None => self.settle_rare(engine, handle, (output, index), keeps),

@@ -45,7 +45,7 @@ impl SendBuffer {
         let buffer =
             buffer.ok_or_else(|| Error::new(ErrorClass::Buffer, "no buffer is attached"))?.clone();
         let length = region.len();
-        channel.engine.poll(); // returns the room of copies that have left
+        channel.engine.poll_among(channel.lanes()); // returns the room of copies that have left
         buffer.reserve(length)?;
         let (bytes, copy) = packed_copy(region);
         let handle =

@@ -3,7 +3,7 @@
 //! A peer is a rank, [`NOBODY`] or, for a source, [`ANY`]. Whoever made a region vouches for its
 //! memory until the call returns or the request has been harvested.
 
-use swath_progress::{ANY, Channel, Ending, Handle, Kind, NOBODY, Outcome, Refusal, Region};
+use swath_progress::{ANY, Channel, Ending, Handle, Kind, NOBODY, Outcome, Refusal, Region, Table};
 
 use super::external::Completer;
 use crate::completion::{Completion, refused, stall, wait_for};
@@ -37,6 +37,43 @@ pub fn start(channel: &Channel, kind: Kind, region: Region, peer: i32, tag: i32)
     channel.start(kind, region, peer, tag).map_err(refused)
 }
 
+#[inline(always)]
+fn is_plain(channel: &Channel, kind: Kind, peer: i32, tag: i32) -> bool {
+    let is_member = (peer as u32) < channel.members.count();
+    match kind {
+        Kind::Receive => (is_member || peer == ANY) && tag >= ANY,
+        _ => is_member && tag >= 0,
+    }
+}
+
+/// [`start`] with no call, in the commonest cases: `issue` then gets the handle. `None` leaves the
+/// rest, and errors, to that.
+#[inline(always)]
+pub fn start_directly(
+    channel: &Channel,
+    kind: Kind,
+    region: &Region,
+    (peer, tag): (i32, i32),
+    issue: impl FnOnce(&Table, Handle),
+) -> Option<()> {
+    is_plain(channel, kind, peer, tag).then_some(())?;
+    channel.start_directly(kind, region, peer, tag, issue)
+}
+
+/// The same for a standard [`send`].
+#[inline(always)]
+pub fn send_directly(channel: &Channel, region: &Region, to: i32, tag: i32) -> Option<()> {
+    is_plain(channel, Kind::Send, to, tag).then_some(())?;
+    channel.send_directly(region, to as u32, tag)
+}
+
+/// The same for a [`receive`].
+#[inline(always)]
+pub fn receive_directly(channel: &Channel, region: &Region, from: i32, tag: i32) -> Option<Status> {
+    is_plain(channel, Kind::Receive, from, tag).then_some(())?;
+    channel.receive_directly(region, from, tag).map(Status::of)
+}
+
 /// An inactive persistent request.
 pub fn prepare(
     channel: &Channel,
@@ -52,7 +89,7 @@ pub fn prepare(
 /// A blocking standard or synchronous send.
 #[inline(always)]
 pub fn send(channel: &Channel, kind: Kind, region: Region, to: i32, tag: i32) -> Result<()> {
-    let is_plain = kind == Kind::Send && (to as u32) < channel.members.count() && tag >= 0;
+    let is_plain = kind == Kind::Send && is_plain(channel, kind, to, tag);
     if is_plain && channel.send_at_once(&region, to as u32, tag) {
         return Ok(());
     }
@@ -75,8 +112,9 @@ fn send_with_request(
 /// A blocking receive. A truncated one has both a status and an error.
 #[inline(always)]
 pub fn receive(channel: &Channel, region: Region, from: i32, tag: i32) -> Completion {
-    let is_plain = (from == ANY || (from as u32) < channel.members.count()) && tag >= ANY;
-    if is_plain && let Some(outcome) = channel.receive_at_once(&region, from, tag) {
+    if is_plain(channel, Kind::Receive, from, tag)
+        && let Some(outcome) = channel.receive_at_once(&region, from, tag)
+    {
         return Completion { status: Status::of(outcome), error: None };
     }
     receive_with_request(channel, region, from, tag)
@@ -162,7 +200,7 @@ fn search<T>(
     check(channel, Kind::Receive, source, tag)?;
     let (mut waiter, mut watchdog) = (channel.engine.waiter(), stall::Watchdog::default());
     loop {
-        waiter.poll();
+        waiter.poll(channel.lanes());
         if let found @ Some(_) = look().map_err(refused)? {
             return Ok(found);
         }

@@ -109,13 +109,21 @@ impl Ticket {
     pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Status>> {
         let (runtime, table) = (Runtime::get(), engine().table());
         if let Some(handle) = self.active().filter(|&handle| !table.is_finished(handle)) {
-            runtime.engine.poll();
+            runtime.engine.poll_among(table.lane(handle));
             // SAFETY: the ticket holds the handle, which is active or finished.
             if unsafe { table.wake_on(handle, context.waker()) } {
                 return runtime
                     .start_progress_thread()
                     .map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending);
             }
+        }
+        // SAFETY: the ticket holds the handle.
+        if let Some(outcome) = self.handle.and_then(|handle| unsafe { table.take_plain(handle) }) {
+            *self = Self {
+                handle: None,
+                last: Completion { status: Status::of(outcome), error: None },
+            };
+            return Poll::Ready(Ok(self.last.status));
         }
         Poll::Ready(self.complete("await", Mode::Wait).map(|_| self.last.status))
     }

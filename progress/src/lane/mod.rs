@@ -5,8 +5,9 @@ pub(crate) mod gate;
 mod tests;
 
 use std::cell::UnsafeCell;
-use std::ops::{ControlFlow, Deref, DerefMut};
+use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
 use crossbeam_utils::{Backoff, CachePadded};
@@ -16,18 +17,21 @@ use swath_transport::shm::Inlets;
 use self::gate::Gate;
 use crate::matching::Envelope;
 use crate::protocol::Protocol;
+use crate::sync::{Threads, is_alone};
 use crate::table::entry::NONE;
-use crate::{Departure, Engine, Handle, Kind, Outcome, Region};
+use crate::{Departure, Engine, Handle, Kind, Lanes, Outcome, Region};
 
 pub(crate) struct Lane {
     gate: CachePadded<Gate>,
+    is_attended: CachePadded<AtomicBool>,
     engine: &'static Engine,
+    pub(crate) itself: Lanes,
     state: UnsafeCell<State>,
 }
 
-struct State {
-    inlets: Option<Inlets>,
-    protocol: Protocol,
+pub(crate) struct State {
+    pub(crate) inlets: Option<Inlets>,
+    pub(crate) protocol: Protocol,
 }
 
 // SAFETY: only the thread that has passed the gate touches the state, which is `Send`.
@@ -35,12 +39,54 @@ unsafe impl Sync for Lane {}
 
 impl Lane {
     pub(crate) fn new(engine: &'static Engine, inlets: Option<Inlets>, protocol: Protocol) -> Self {
-        Self { gate: CachePadded::default(), engine, state: State { inlets, protocol }.into() }
+        let (gate, is_attended) = Default::default();
+        let itself = Lanes::only(protocol.lane);
+        Self { gate, is_attended, engine, itself, state: State { inlets, protocol }.into() }
     }
 
     #[inline(always)]
     pub(crate) fn try_enter(&self) -> Option<Turn<'_>> {
         self.gate.try_enter().then(|| Turn(self))
+    }
+
+    /// Gives `work` the lane with no turn, if the caller is alone. `work` must leave nothing that
+    /// cannot wait for the end of the next turn: no failure, held packet or waker.
+    #[inline(always)]
+    pub(crate) fn alone<R>(
+        &self,
+        work: impl FnOnce(Threads, &mut State) -> Option<R>,
+    ) -> Option<R> {
+        // SAFETY: no other thread is in the engine, and this one is in no turn, because a turn
+        // never calls out to the layer above.
+        work(Threads::one()?, unsafe { &mut *self.state.get() })
+    }
+
+    /// Whether a poll can be left out. Much cheaper than one.
+    #[inline(always)]
+    pub(crate) fn is_idle_and_alone(&self) -> bool {
+        is_alone() && {
+            // SAFETY: as in `Lane::alone`.
+            let State { inlets, protocol } = unsafe { &*self.state.get() };
+            !inlets.as_ref().is_some_and(Inlets::needs_poll)
+                && !protocol.has_chores()
+                && protocol.wakers.is_empty()
+                && protocol.discovered.is_empty()
+        }
+    }
+
+    /// Notes that a thread polls this lane for requests of its own.
+    #[inline(always)]
+    pub(crate) fn attend(&self) {
+        self.is_attended.store(true, Relaxed);
+    }
+
+    /// Whether any has since this was last asked.
+    pub(crate) fn was_attended(&self) -> bool {
+        let was_attended = self.is_attended.load(Relaxed);
+        if was_attended {
+            self.is_attended.store(false, Relaxed);
+        }
+        was_attended
     }
 
     /// Waits for the owner, so only what is rare uses this.
@@ -82,14 +128,8 @@ impl Turn<'_> {
             if awaited.is_none() && protocol.is_deep() {
                 protocol.foresee(inlets);
             }
-            let awaited = Some(awaited.map_or(NONE, Handle::index));
-            let polled = inlets.poll(
-                #[inline(always)]
-                |from, header, payload| {
-                    let is_awaited = protocol.deliver(from, header, payload) == awaited;
-                    if is_awaited { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-                },
-            );
+            let awaited = awaited.map_or(NONE, Handle::index);
+            let polled = inlets.poll(|from, ring| protocol.read_ring(from, ring, awaited));
             if let Err((rank, error)) = polled {
                 protocol.discovered.push(Departure::lost(rank, error));
             }
@@ -113,19 +153,16 @@ impl Turn<'_> {
         if let Poll::Ready(early) = protocol.take_early(pattern, region) {
             return Poll::Ready(early);
         }
+        inlets.expect_payload();
         inlets.take_first(
             #[inline(always)]
-            |from, header, bytes| protocol.take_frame(pattern, region, from, header, bytes),
+            |from, ring| {
+                ring.pop_if(
+                    #[inline(always)]
+                    |header, bytes| protocol.take_frame(pattern, region, from, header, bytes?),
+                )
+            },
         )
-    }
-
-    /// Whether a poll could find anything. Much cheaper than one.
-    #[inline(always)]
-    pub(crate) fn may_have_work(&mut self) -> bool {
-        let State { inlets, protocol } = self.state();
-        inlets.as_mut().is_some_and(Inlets::needs_poll)
-            || protocol.has_chores()
-            || !protocol.wakers.is_empty()
     }
 
     /// Lets the lane go, and then wakes those whose requests have finished.
@@ -154,7 +191,7 @@ impl Turn<'_> {
         let State { inlets, protocol } = self.state();
         // The sleeper's last look passed this lane by if another thread had it, and room that was
         // freed before the alarm was set rings no bell.
-        if protocol.wants_room() && !crate::sync::is_alone() {
+        if protocol.wants_room() && !is_alone() {
             protocol.do_chores();
         }
         let has_news = protocol.is_stirred || inlets.as_ref().is_some_and(Inlets::has_news);

@@ -1,4 +1,4 @@
-//! What other threads can do while a lane's owner stands still.
+//! Lanes over real shared memory, with both ranks in this process.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
@@ -96,4 +96,67 @@ fn a_lane_does_not_rest_while_its_sends_have_room() {
     assert_eq!(sender.lane.enter().rest(), Rest::Sleep);
     receiver.engine.poll();
     assert_eq!(sender.lane.enter().rest(), Rest::None);
+}
+
+#[test]
+fn a_thread_leaves_attended_lanes_alone_and_serves_neglected_ones() {
+    let [engine, _] = engines();
+    let [own, other] = [0, 1].map(|lane| channel(engine, lane));
+    let (receive, _) = start(&other, Kind::Receive, 0, 0, 0);
+    start(&other, Kind::Send, 0, 0, 0);
+    let look = || {
+        thread::sleep(Duration::from_millis(1));
+        engine.poll_among(own.lanes());
+        engine.table().is_finished(receive)
+    };
+    for _ in 0..20 {
+        other.lane.attend();
+        assert!(!look(), "another thread's lane was polled");
+    }
+    assert!(look(), "the lane starved");
+}
+
+/// The bytes that follow an offer count only if a receive with room for all was waiting.
+#[test]
+fn a_long_message_arrives_whole_whether_or_not_its_advance_is_kept() {
+    let [sender, receiver] = engines().map(|engine| channel(engine, 0));
+    let begin = |channel: &Channel, kind, peer, tag, bytes: &mut [u8]| {
+        // SAFETY: each buffer outlives its request, and is read only after that has finished.
+        let region = unsafe { Region::contiguous(bytes.as_mut_ptr(), bytes.len()) };
+        channel.start(kind, region, peer, tag).unwrap()
+    };
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..40 {
+        // Enough of them to fill the ring in the middle of an advance.
+        let mut messages = Vec::from_iter((0..50).map(|_| {
+            let length = [16_385, 32_768, 32_769, 100_000][random.usize(..4)];
+            let room = [length, length, length + 9, 20_000, 0][random.usize(..5)];
+            let first = random.u8(..);
+            (
+                Vec::from_iter((0..length).map(|at| (at % 251) as u8 ^ first)),
+                vec![0; room],
+                random.bool(),
+            )
+        }));
+        let mut requests = Vec::new();
+        for (tag, (sent, received, is_early)) in (0..).zip(&mut messages) {
+            if *is_early {
+                requests.push((&receiver, begin(&receiver, Kind::Receive, 0, tag, received)));
+            }
+            requests.push((&sender, begin(&sender, Kind::Send, 1, tag, sent)));
+        }
+        receiver.engine.poll();
+        for (tag, (_, received, _)) in (0..).zip(&mut messages).filter(|(_, it)| !it.2) {
+            requests.push((&receiver, begin(&receiver, Kind::Receive, 0, tag, received)));
+        }
+        while sender.engine.poll() | receiver.engine.poll() {}
+        assert!(requests.iter().all(|(channel, it)| channel.engine.table().is_finished(*it)));
+        for (sent, received, _) in &messages {
+            let common = sent.len().min(received.len());
+            assert!(
+                sent[..common] == received[..common]
+                    && received[common..].iter().all(|&it| it == 0)
+            );
+        }
+    }
 }

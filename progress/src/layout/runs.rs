@@ -79,7 +79,7 @@ unsafe fn copy_ends<const N: usize>(from: *const u8, to: *mut u8, length: usize)
     }
 }
 
-/// `memmove`, without the call for up to 32 bytes.
+/// `memmove`, without the call for up to 64 bytes.
 ///
 /// # Safety
 /// Unless `length` is zero, `from` must be readable and `to` writable for that many bytes.
@@ -87,14 +87,16 @@ unsafe fn copy_ends<const N: usize>(from: *const u8, to: *mut u8, length: usize)
 pub(crate) unsafe fn copy_bytes(from: *const u8, to: *mut u8, length: usize) {
     // SAFETY: each case stays within `length`, and reads everything before it writes.
     unsafe {
-        if length > 16 {
-            if length > 32 {
+        if (8..=16).contains(&length) {
+            copy_ends::<8>(from, to, length);
+        } else if length > 16 {
+            if length > 64 {
                 ptr::copy(from, to, length)
+            } else if length > 32 {
+                copy_ends::<32>(from, to, length)
             } else {
                 copy_ends::<16>(from, to, length)
             }
-        } else if length >= 8 {
-            copy_ends::<8>(from, to, length);
         } else if length >= 4 {
             copy_ends::<4>(from, to, length);
         } else if length >= 2 {

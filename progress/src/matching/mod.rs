@@ -30,35 +30,48 @@ const CLASSES: usize = 4;
 impl Envelope {
     #[inline(always)]
     fn class(self) -> usize {
-        usize::from(self.source == ANY) | usize::from(self.tag == ANY) << 1
+        usize::from(self.source < 0) | usize::from(self.tag < 0) << 1
     }
 
     /// The pattern of `class` that this message fits.
     #[inline(always)]
-    fn widened(self, class: usize) -> Self {
-        let source = if class & 1 == 0 { self.source } else { ANY };
-        let tag = if class & 2 == 0 { self.tag } else { ANY };
-        Self { source, tag, ..self }
+    fn widened(self, class: usize) -> Key {
+        const { assert!(ANY == !0) };
+        const WILDCARDS: [u64; CLASSES] = [0, 0xffff_ffff, 0xffff_ffff << 32, u64::MAX];
+        let [context, address] = self.to_words();
+        [context, address | WILDCARDS[class % CLASSES]]
     }
 
     #[inline(always)]
     pub(crate) fn accepts(self, message: Self) -> bool {
-        self.context == message.context
-            && (self.source == message.source || self.source == ANY)
-            && (self.tag == message.tag || self.tag == ANY)
+        same(self.to_words(), message.to_words())
+            || same(self.to_words(), message.widened(self.class()))
     }
 
     #[inline(always)]
-    pub(crate) fn to_words(self) -> [u64; 2] {
-        [self.context.0, u64::from(self.source as u32) << 32 | u64::from(self.tag as u32)]
+    pub(crate) fn to_words(self) -> Key {
+        [self.context.0, u64::from(self.tag as u32) << 32 | u64::from(self.source as u32)]
     }
 
     /// `None` unless source and tag are those of a message.
     #[inline(always)]
-    pub(crate) fn from_words([context, address]: [u64; 2]) -> Option<Self> {
-        let (source, tag) = ((address >> 32) as i32, address as i32);
-        (source | tag >= 0).then_some(Self { context: Context(context), source, tag })
+    pub(crate) fn from_words(words: Key) -> Option<Self> {
+        (words[1] & (1 << 63 | 1 << 31) == 0).then(|| Self::from_key(words))
     }
+
+    #[inline(always)]
+    pub(crate) fn from_key([context, address]: Key) -> Self {
+        Self { context: Context(context), source: address as i32, tag: (address >> 32) as i32 }
+    }
+}
+
+/// An envelope as two words: the context, and the tag above the source.
+pub type Key = [u64; 2];
+
+/// Word by word, which keeps both keys in registers.
+#[inline(always)]
+fn same(one: Key, other: Key) -> bool {
+    one[1] == other[1] && one[0] == other[0]
 }
 
 /// Whether the count `first` came before `second`, also across the counter's wrap.

@@ -1,11 +1,16 @@
-//! Receives that wait for a message. Each is filed under its own pattern, and a message looks up
-//! the patterns that it fits, in the wildcard classes that are in use.
+//! Receives that wait for a message.
+//!
+//! While messages come in the order of their receives, these only stand in line. After the first
+//! that does not, and until none is left, each is filed under its own pattern, and a message looks
+//! up the patterns that it fits, in the wildcard classes that are in use.
 
 use std::cell::Cell;
+use std::iter::successors;
 
 use super::queues::{Links, Nodes, Queues};
-use super::{CLASSES, Envelope, FIRST_COUNT, precedes};
+use super::{CLASSES, Envelope, FIRST_COUNT, Key, precedes};
 use crate::table::Table;
+use crate::table::entry::NONE;
 
 /// Where posted receives are stored.
 pub trait Receives: Nodes {
@@ -15,53 +20,103 @@ pub trait Receives: Nodes {
 
 #[derive(Debug)]
 pub struct Posted {
-    /// A receive that was posted when no other was, and so is the oldest. It skips the hashing.
-    first: Option<(Envelope, u32)>,
+    /// The ends of the line, which is empty while any receive is filed.
+    first: u32,
+    last: u32,
     queues: Queues,
-    /// How many hashed receives each class has.
+    /// How many filed receives each class has.
     counts: [u32; CLASSES],
     /// One bit for each class whose count is not zero.
-    classes: u8,
+    classes: u32,
     next_place: u64,
 }
 
 impl Default for Posted {
     fn default() -> Self {
-        let queues = Queues::default();
-        Self { first: None, queues, counts: [0; CLASSES], classes: 0, next_place: FIRST_COUNT }
+        let (queues, counts) = Default::default();
+        Self { first: NONE, last: NONE, queues, counts, classes: 0, next_place: FIRST_COUNT }
     }
 }
 
 impl Posted {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.first.is_none() && self.classes == 0
+        self.first == NONE && self.classes == 0
+    }
+
+    /// Whether a post will allocate nothing.
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.classes == 0 || self.queues.has_room()
     }
 
     /// `pattern` is the node's key.
     #[inline(always)]
     pub fn post(&mut self, nodes: &impl Receives, pattern: Envelope, node: u32) {
-        if self.is_empty() {
-            self.first = Some((pattern, node));
-            return;
+        if !self.has_room() {
+            self.queues.grow(nodes);
         }
+        self.post_with_room(nodes, pattern, node);
+    }
+
+    #[inline(always)]
+    pub fn post_with_room(&mut self, nodes: &impl Receives, pattern: Envelope, node: u32) {
+        if self.classes != 0 {
+            return self.file(nodes, pattern, node);
+        }
+        nodes.links(node).newer.set(NONE);
+        match self.first {
+            NONE => self.first = node,
+            _ => nodes.links(self.last).newer.set(node),
+        }
+        self.last = node;
+    }
+
+    #[inline(always)]
+    fn file(&mut self, nodes: &impl Receives, pattern: Envelope, node: u32) {
         nodes.place(node).set(self.next_place);
         self.next_place = self.next_place.wrapping_add(1);
-        self.counts[pattern.class()] += 1;
-        self.classes |= 1 << pattern.class();
-        self.queues.push(nodes, pattern, node);
+        let count = &mut self.counts[pattern.class()];
+        if *count == 0 {
+            std::hint::cold_path();
+            self.classes |= 1 << pattern.class();
+        }
+        *count += 1;
+        self.queues.push_with_room(nodes, pattern.to_words(), node);
+    }
+
+    #[inline(never)]
+    fn file_the_line(&mut self, nodes: &impl Receives) {
+        while self.first != NONE {
+            let node = self.leave_line(nodes);
+            if !self.queues.has_room() {
+                self.queues.grow(nodes);
+            }
+            self.file(nodes, Envelope::from_key(nodes.key(node)), node);
+        }
+    }
+
+    #[inline(always)]
+    fn leave_line(&mut self, nodes: &impl Receives) -> u32 {
+        let second = nodes.links(self.first).newer.get();
+        std::mem::replace(&mut self.first, second)
     }
 
     /// Removes the oldest receive that `message` fits.
     #[inline(always)]
     pub fn take(&mut self, nodes: &impl Receives, message: Envelope) -> Option<u32> {
-        if let Some((_, node)) = self.first.take_if(|(pattern, _)| pattern.accepts(message)) {
-            return Some(node);
+        if self.first != NONE {
+            if Envelope::from_key(nodes.key(self.first)).accepts(message) {
+                return Some(self.leave_line(nodes));
+            } else if self.first == self.last {
+                return None;
+            }
+            self.file_the_line(nodes);
         }
         let class = match self.classes {
             0 => return None,
-            one if one.is_power_of_two() => one.trailing_zeros() as usize % CLASSES,
-            _ => self.class_of_oldest(nodes, message)?,
+            one if one & (one - 1) == 0 => one.trailing_zeros() as usize % CLASSES,
+            _ => self.class_of_oldest(nodes, message)? % CLASSES,
         };
         let node = self.queues.pop(nodes, message.widened(class))?;
         self.count_out(class);
@@ -81,7 +136,10 @@ impl Posted {
     #[inline(always)]
     fn count_out(&mut self, class: usize) {
         self.counts[class] -= 1;
-        self.classes &= !(u8::from(self.counts[class] == 0) << class);
+        if self.counts[class] == 0 {
+            std::hint::cold_path();
+            self.classes &= !(1 << class);
+        }
     }
 
     /// Whether so many receives are posted that a match misses the cache.
@@ -97,22 +155,26 @@ impl Posted {
 
     /// Removes a receive that is posted.
     pub fn remove(&mut self, nodes: &impl Receives, node: u32) {
-        if self.first.take_if(|(_, first)| *first == node).is_none() {
-            self.count_out(nodes.key(node).class());
-            self.queues.remove(nodes, node);
+        if self.first == node {
+            self.leave_line(nodes);
+            return;
         }
+        self.file_the_line(nodes);
+        self.count_out(Envelope::from_key(nodes.key(node)).class());
+        self.queues.remove(nodes, node);
     }
 
     pub fn all(&self, nodes: &impl Receives) -> Vec<u32> {
-        self.first.iter().map(|&(_, node)| node).chain(self.queues.all(nodes)).collect()
+        let present = |node: u32| (node != NONE).then_some(node);
+        let line = successors(present(self.first), |&node| present(nodes.links(node).newer.get()));
+        line.chain(self.queues.all(nodes)).collect()
     }
 }
 
 impl Nodes for Table {
     #[inline(always)]
-    fn key(&self, node: u32) -> Envelope {
-        let operation = self.operation_at(node);
-        Envelope { context: operation.channel.context, source: operation.peer, tag: operation.tag }
+    fn key(&self, node: u32) -> Key {
+        self.operation_at(node).pattern().to_words()
     }
 
     #[inline(always)]

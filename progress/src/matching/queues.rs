@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use super::Envelope;
+use super::{Key, same};
 use crate::table::entry::NONE;
 
 /// Marks, in `chain`, a node that is not the oldest of its key.
@@ -22,7 +22,7 @@ pub struct Links {
 
 /// Where queued nodes are stored.
 pub trait Nodes {
-    fn key(&self, node: u32) -> Envelope;
+    fn key(&self, node: u32) -> Key;
     fn links(&self, node: u32) -> &Links;
 }
 
@@ -39,18 +39,25 @@ impl Queues {
         self.keys == 0
     }
 
+    /// Only once there are buckets.
     #[inline(always)]
-    fn bucket(&self, key: Envelope) -> &Cell<u32> {
+    fn bucket(&self, [context, address]: Key) -> &Cell<u32> {
         // The top bits of this product spread evenly spaced tags with hardly a collision, and each
         // collision is a cache miss in a deep queue.
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-        let [context, address] = key.to_words();
-        let mixed = context.wrapping_mul(GOLDEN).wrapping_add(address).wrapping_mul(GOLDEN);
-        &self.buckets[(((mixed >> 32) * self.buckets.len() as u64) >> 32) as usize]
+        let mixed =
+            context.wrapping_mul(GOLDEN).wrapping_add(address.rotate_left(32)).wrapping_mul(GOLDEN);
+        &self.buckets[((u128::from(mixed) * self.buckets.len() as u128) >> 64) as usize]
+    }
+
+    /// Whether a push will allocate nothing.
+    #[inline(always)]
+    pub(super) fn has_room(&self) -> bool {
+        2 * self.keys < self.buckets.len()
     }
 
     /// Where the search for `key` would start.
-    pub(super) fn first_candidate(&self, key: Envelope) -> Option<u32> {
+    pub(super) fn first_candidate(&self, key: Key) -> Option<u32> {
         Some(self.bucket(key).get()).filter(|&node| node != NONE)
     }
 
@@ -60,16 +67,16 @@ impl Queues {
 
     /// The link that holds the oldest node of `key`, or the end of the chain if there is none.
     #[inline(always)]
-    fn find<'a>(&'a self, nodes: &'a impl Nodes, key: Envelope) -> &'a Cell<u32> {
+    fn find<'a>(&'a self, nodes: &'a impl Nodes, key: Key) -> &'a Cell<u32> {
         let mut link = self.bucket(key);
-        while link.get() != NONE && nodes.key(link.get()) != key {
+        while link.get() != NONE && !same(nodes.key(link.get()), key) {
             link = &nodes.links(link.get()).chain;
         }
         link
     }
 
     #[inline(always)]
-    pub(super) fn oldest(&self, nodes: &impl Nodes, key: Envelope) -> Option<u32> {
+    pub(super) fn oldest(&self, nodes: &impl Nodes, key: Key) -> Option<u32> {
         if self.is_empty() {
             return None;
         }
@@ -77,10 +84,15 @@ impl Queues {
     }
 
     #[inline(always)]
-    pub(super) fn push(&mut self, nodes: &impl Nodes, key: Envelope, node: u32) {
-        if 2 * self.keys == self.buckets.len() {
+    pub(super) fn push(&mut self, nodes: &impl Nodes, key: Key, node: u32) {
+        if !self.has_room() {
             self.grow(nodes);
         }
+        self.push_with_room(nodes, key, node);
+    }
+
+    #[inline(always)]
+    pub(super) fn push_with_room(&mut self, nodes: &impl Nodes, key: Key, node: u32) {
         let (link, links) = (self.find(nodes, key), nodes.links(node));
         let oldest = link.get();
         if oldest == NONE {
@@ -99,12 +111,24 @@ impl Queues {
     }
 
     #[inline(always)]
-    pub(super) fn pop(&mut self, nodes: &impl Nodes, key: Envelope) -> Option<u32> {
-        if self.is_empty() {
+    pub(super) fn pop(&mut self, nodes: &impl Nodes, key: Key) -> Option<u32> {
+        self.pop_if(nodes, key, Some)
+    }
+
+    /// Shows `take` the oldest node of `key`, and takes it out unless that declines.
+    #[inline(always)]
+    pub(super) fn pop_if<R>(
+        &mut self,
+        nodes: &impl Nodes,
+        key: Key,
+        take: impl FnOnce(u32) -> Option<R>,
+    ) -> Option<R> {
+        if self.buckets.is_empty() {
             return None;
         }
         let link = self.find(nodes, key);
         let oldest = Some(link.get()).filter(|&node| node != NONE)?;
+        let taken = take(oldest)?;
         let links = nodes.links(oldest);
         let heir = links.newer.get();
         if heir == oldest {
@@ -115,7 +139,7 @@ impl Queues {
             nodes.links(heir).chain.set(links.chain.get());
             leave_circle(nodes, links);
         }
-        Some(oldest)
+        Some(taken)
     }
 
     /// Takes out a queued node, wherever it stands.
@@ -130,7 +154,7 @@ impl Queues {
     }
 
     #[cold]
-    fn grow(&mut self, nodes: &impl Nodes) {
+    pub(super) fn grow(&mut self, nodes: &impl Nodes) {
         let larger = vec![Cell::new(NONE); (2 * self.buckets.len()).max(FIRST_BUCKETS)];
         for bucket in std::mem::replace(&mut self.buckets, larger) {
             let mut node = bucket.get();
@@ -141,7 +165,7 @@ impl Queues {
     }
 
     /// The nodes of `key`, oldest first.
-    pub(super) fn queue(&self, nodes: &impl Nodes, key: Envelope) -> impl Iterator<Item = u32> {
+    pub(super) fn queue(&self, nodes: &impl Nodes, key: Key) -> impl Iterator<Item = u32> {
         self.oldest(nodes, key).into_iter().flat_map(|oldest| circle(nodes, oldest))
     }
 

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::{Envelope, Links, Nodes, Receives};
+use super::{Envelope, Key, Links, Nodes, Receives};
 
 #[derive(Default)]
 pub struct Store(Vec<(Envelope, Links, Cell<u64>)>);
@@ -13,11 +13,15 @@ impl Store {
         self.0.push((pattern, Links::default(), Cell::new(0)));
         self.0.len() as u32 - 1
     }
+
+    pub fn pattern(&self, node: u32) -> Envelope {
+        self.0[node as usize].0
+    }
 }
 
 impl Nodes for Store {
-    fn key(&self, node: u32) -> Envelope {
-        self.0[node as usize].0
+    fn key(&self, node: u32) -> Key {
+        self.pattern(node).to_words()
     }
 
     fn links(&self, node: u32) -> &Links {

@@ -1,6 +1,6 @@
 //! The matcher against two plain lists.
 
-use super::{Envelope, Nodes, Posted, Store, Unexpected};
+use super::{Envelope, Posted, Store, Unexpected};
 use crate::{ANY, Context};
 
 fn fits(pattern: Envelope, message: Envelope) -> bool {
@@ -19,7 +19,7 @@ fn the_oldest_match_wins_as_in_a_plain_list() {
         let mut random = fastrand::Rng::with_seed(seed);
         let (tags, wildcards) = ([2, 9, 900][random.usize(..3)], [0, 5, 40][random.usize(..3)]);
         let (mut store, mut posted) = (Store::default(), Posted::default());
-        let mut unexpected = Unexpected::default();
+        let mut unexpected = Unexpected::<u64>::default();
         let (mut plain_posted, mut plain_unexpected) = (Vec::new(), Vec::new());
         for step in 0..2000 {
             let context = Context::new(random.u32(..2), 0, 0);
@@ -31,7 +31,9 @@ fn the_oldest_match_wins_as_in_a_plain_list() {
                     let mut widen = |value| if random.u8(..100) < wildcards { ANY } else { value };
                     let pattern =
                         Envelope { source: widen(exact.source), tag: widen(exact.tag), context };
-                    let found = unexpected.find(pattern).map(|node| unexpected.remove(node));
+                    let at_once = unexpected.take_exact(pattern, |&it| (it % 2 == 0).then_some(it));
+                    let found = (at_once.map(|message| (pattern, message)))
+                        .or_else(|| unexpected.find(pattern).map(|node| unexpected.remove(node)));
                     let expected = take_first(&mut plain_unexpected, |&(m, _)| fits(pattern, m));
                     assert_eq!(found, expected, "seed {seed}");
                     if found.is_none() {
@@ -44,7 +46,8 @@ fn the_oldest_match_wins_as_in_a_plain_list() {
                     posted.remove(&store, plain_posted.remove(random.usize(..plain_posted.len())));
                 }
                 _ => {
-                    let expected = take_first(&mut plain_posted, |&n| fits(store.key(n), exact));
+                    let expected =
+                        take_first(&mut plain_posted, |&n| fits(store.pattern(n), exact));
                     assert_eq!(posted.take(&store, exact), expected, "seed {seed}");
                     if expected.is_none() {
                         unexpected.add(exact, step);

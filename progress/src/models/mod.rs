@@ -16,6 +16,7 @@ use loom::thread::{self, JoinHandle};
 
 use crate::lane::gate::Gate;
 use crate::sleepers::Sleepers;
+use crate::sync::Threads;
 use crate::table::entry::{Entry, NONE};
 use crate::table::free_list::FreeList;
 use crate::table::ready_stack::ReadyStack;
@@ -71,7 +72,7 @@ impl Parts {
     }
 
     fn allocate(&self) -> Option<u32> {
-        self.free.pop(&self.entries).inspect(|&index| _ = self.touch(index))
+        self.free.pop(Threads::now(), &self.entries).inspect(|&index| _ = self.touch(index))
     }
 
     fn activate(&self, index: u32) -> (&Entry, Handle) {
@@ -116,11 +117,13 @@ impl Parts {
 #[test]
 fn allocation_gives_each_slot_to_one_thread_at_a_time() {
     check(|parts| {
-        (0..2).for_each(|index| parts.free.push(&parts.entries, index));
+        (0..2).for_each(|index| parts.free.push(Threads::now(), &parts.entries, index));
         // Returning the old top under a paused allocation is what a stack's counter is for.
         let other = spawn(&parts, |parts| {
             let (first, second) = (parts.allocate(), parts.allocate());
-            first.into_iter().for_each(|index| parts.free.push(&parts.entries, index));
+            first
+                .into_iter()
+                .for_each(|index| parts.free.push(Threads::now(), &parts.entries, index));
             second
         });
         let mut held = Vec::from_iter(parts.allocate());

@@ -7,7 +7,7 @@ use swath_transport::network::Window;
 use crate::Region;
 
 /// Changes whenever a frame, a packet or the layout of shared memory does.
-pub const WIRE_VERSION: u32 = 1;
+pub const WIRE_VERSION: u32 = 2;
 
 /// Words: the envelope. Payload: the whole message.
 pub(super) const EAGER: u8 = 1;
@@ -28,6 +28,11 @@ pub(super) const RETRACTED: u8 = 8;
 /// The sender will match nothing more, and wants to hear that all it sent has arrived.
 pub(super) const GOODBYE: u8 = 9;
 pub(super) const NOTED: u8 = 10;
+/// Follows an offer in a ring, unasked, and is dropped unless the offer matched as it arrived.
+/// Words: the sender's transfer, and the offset. Payload: the bytes there.
+pub(super) const ADVANCE: u8 = 11;
+/// An [`ACCEPT`] from a receiver that keeps the advance.
+pub(super) const ACCEPT_REST: u8 = 12;
 
 /// A message whose bytes stay with the sender until a receive asks for them.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]

@@ -4,7 +4,7 @@ use swath_transport::network::Attempt;
 use swath_transport::{Error, Header, Rank};
 
 use super::Protocol;
-use super::frame::{ACCEPT, Malformed, Offer, Payload, TAKEN, control};
+use super::frame::{ACCEPT, ACCEPT_REST, Malformed, Offer, Payload, TAKEN, control};
 use super::outgoing::Pace;
 use super::peer::{Queued, Route};
 use super::receiving::outcome_of;
@@ -33,9 +33,9 @@ enum Way {
 }
 
 impl Inbound {
-    fn acceptance(&self, transfer: u32) -> Header {
+    fn acceptance(&self, kind: u8, transfer: u32) -> Header {
         let transfers = u64::from(self.offer.transfer) << 32 | u64::from(transfer);
-        control(ACCEPT, transfers, self.wanted as u64)
+        control(kind, transfers, self.wanted as u64)
     }
 }
 
@@ -45,9 +45,16 @@ pub(super) fn receipt(offer: Offer) -> Queued {
 }
 
 impl Protocol {
-    /// The receive at `index` has matched an offer.
+    /// The receive at `index` has matched an offer, which `is_fresh` if it has just arrived.
     #[inline(never)]
-    pub(super) fn accept(&mut self, index: u32, from: Rank, envelope: Envelope, offer: Offer) {
+    pub(super) fn accept(
+        &mut self,
+        index: u32,
+        from: Rank,
+        envelope: Envelope,
+        offer: Offer,
+        is_fresh: bool,
+    ) {
         let room = self.table.operation_at(index).region.len();
         let wanted = offer.length.min(room as u64) as usize;
         let outcome = outcome_of(envelope, offer.length, room);
@@ -69,7 +76,11 @@ impl Protocol {
                 inbound.way = Way::ToBeRead;
                 Queued::Read(transfer)
             }
-            _ => Queued::Control(inbound.acceptance(transfer)),
+            Route::Shared(_) if is_fresh && outcome.ending == Ending::Done => {
+                self.peer(from).advanced = Some(transfer);
+                Queued::Control(inbound.acceptance(ACCEPT_REST, transfer))
+            }
+            _ => Queued::Control(inbound.acceptance(ACCEPT, transfer)),
         };
         self.inbound.insert(inbound);
         self.enqueue(from, queued);
@@ -88,7 +99,7 @@ impl Protocol {
         let way = match self.or_lose(from, attempt) {
             Some(Some(Attempt::Accepted)) => Way::BeingRead,
             Some(None) => {
-                let header = self.inbound[transfer as usize].acceptance(transfer);
+                let header = self.inbound[transfer as usize].acceptance(ACCEPT, transfer);
                 if !self.transmit(from, header, Payload::Bytes(&[]), Pace::Packed) {
                     return false;
                 }
@@ -108,6 +119,20 @@ impl Protocol {
             None => outcome.ending = Ending::Lost(inbound.from),
         }
         self.finish_rarely(inbound.request, outcome);
+    }
+
+    pub(super) fn advance_arrived(
+        &mut self,
+        from: Rank,
+        theirs: u32,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<(), Malformed> {
+        let Some(transfer) = self.peer(from).advanced else { return Ok(()) };
+        (self.inbound.get(transfer as usize))
+            .filter(|it| it.offer.transfer == theirs)
+            .ok_or("its advance follows no offer")?;
+        self.data_arrived(from, transfer, offset, bytes)
     }
 
     pub(super) fn data_arrived(
@@ -133,6 +158,7 @@ impl Protocol {
 
     /// Fails the transfers from a peer that is gone, except those that the device still writes.
     pub(super) fn abandon_inbound(&mut self, from: Rank) {
+        self.peer(from).advanced = None;
         self.peer(from).backlog.retain(|queued| !matches!(queued, Queued::Read(_)));
         let doomed: Vec<usize> = (self.inbound.iter())
             .filter(|(_, it)| it.from == from && it.way != Way::BeingRead)

@@ -2,16 +2,17 @@
 //! makes no sense is dropped and counted.
 
 use std::fmt::Display;
+use std::ops::ControlFlow;
 
 use bytemuck::try_pod_read_unaligned;
 use swath_transport::network::Events;
-use swath_transport::shm::{Inlets, prefetch};
+use swath_transport::shm::{Consumer, Inlets, prefetch};
 use swath_transport::{Error, Header, Rank};
 
 use super::Protocol;
 use super::frame::{self, Malformed, control};
 use super::packet::{split_frame, split_packet};
-use super::peer::{Queued, Route};
+use super::peer::{Queued, Route, cost_of};
 use crate::Departure;
 use crate::matching::Envelope;
 
@@ -19,21 +20,66 @@ use crate::matching::Envelope;
 const FORESEEN: u64 = 64;
 /// Later ones are only counted, so that a flood of them cannot fill a log.
 const REPORTED_DROPS: u64 = 3;
+const NEGATIVE: Malformed = "the source or tag is negative";
 
 impl Protocol {
-    /// Returns the request that the frame finished, if it was a whole message that matched.
+    /// Delivers the frames of a ring. Stops early once the request at `awaited` has matched.
+    #[inline(never)]
+    pub(crate) fn read_ring(&mut self, from: Rank, ring: &mut Consumer, awaited: u32) {
+        // One lap holds all that had arrived, and a flood cannot keep us here.
+        let end = ring.taken() + ring.capacity();
+        while self.read_short_messages(from, ring, awaited).is_continue()
+            && ring.taken() < end
+            && ring.has_frame()
+            && self.read_frame(from, ring) != Some(awaited)
+        {}
+    }
+
     #[inline(always)]
-    pub(crate) fn deliver(
+    fn read_short_messages(
         &mut self,
         from: Rank,
-        header: Header,
-        payload: Option<&[u8]>,
-    ) -> Option<u32> {
+        ring: &mut Consumer,
+        awaited: u32,
+    ) -> ControlFlow<()> {
+        let mut cost = 0;
+        self.is_stirred = true;
+        let flow = ring.pop_short(
+            frame::EAGER,
+            #[inline(always)]
+            |words, bytes| {
+                let Some(envelope) = Envelope::from_words(words) else {
+                    self.drop_frame(from, NEGATIVE);
+                    return ControlFlow::Continue(());
+                };
+                let matched = self.eager_arrived(from, envelope, bytes);
+                cost += matched.map_or(0, |_| cost_of(bytes.len()));
+                if matched == Some(awaited) {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                }
+            },
+        );
+        if cost > 0 {
+            self.owe(from, cost);
+        }
+        flow
+    }
+
+    #[inline(never)]
+    fn read_frame(&mut self, from: Rank, ring: &mut Consumer) -> Option<u32> {
+        ring.pop(|header, payload| self.deliver(from, header, payload)).flatten()
+    }
+
+    /// Returns the request that the frame finished, if it was a whole message that matched.
+    #[inline(always)]
+    fn deliver(&mut self, from: Rank, header: Header, payload: Option<&[u8]>) -> Option<u32> {
         self.is_stirred = true;
         match (header.kind, Envelope::from_words(header.words), payload) {
-            (frame::EAGER, Some(envelope), Some(bytes)) => {
-                self.eager_arrived(from, envelope, bytes)
-            }
+            (frame::EAGER, Some(envelope), Some(bytes)) => self
+                .eager_arrived(from, envelope, bytes)
+                .inspect(|_| self.owe(from, cost_of(bytes.len()))),
             _ => {
                 self.deliver_control(from, header, payload);
                 None
@@ -52,7 +98,7 @@ impl Protocol {
         let envelopes = inlets.preview(FORESEEN).filter_map(Envelope::from_words);
         for index in envelopes.filter_map(|envelope| self.posted.guess(envelope)) {
             prefetch::for_writing(self.table.slot(index));
-            prefetch::for_writing(&self.table.entries()[index as usize]);
+            prefetch::for_writing(self.table.entry(index));
         }
     }
 
@@ -60,13 +106,13 @@ impl Protocol {
     fn deliver_control(&mut self, from: Rank, header: Header, payload: Option<&[u8]>) {
         let result = payload.ok_or("the frame is longer than its ring allows");
         if let Err(cause) = result.and_then(|payload| self.obey(from, header, payload)) {
-            self.drop_malformed(format_args!("a frame from rank {from}"), cause);
+            self.drop_frame(from, cause);
         }
     }
 
     fn obey(&mut self, from: Rank, header: Header, payload: &[u8]) -> Result<(), Malformed> {
         const WRONG_SIZE: Malformed = "the payload has the wrong size for its frame";
-        let envelope = Envelope::from_words(header.words).ok_or("the source or tag is negative");
+        let envelope = Envelope::from_words(header.words).ok_or(NEGATIVE);
         let [first, second] = header.words;
         match header.kind {
             frame::EAGER => envelope.map(drop)?,
@@ -74,7 +120,11 @@ impl Protocol {
                 let offer = try_pod_read_unaligned(payload).or(Err(WRONG_SIZE))?;
                 self.offer_arrived(from, envelope?, offer);
             }
-            frame::ACCEPT => self.accepted(from, (first >> 32) as u32, first as u32, second)?,
+            frame::ACCEPT | frame::ACCEPT_REST => {
+                let keeps_advance = header.kind == frame::ACCEPT_REST;
+                self.accepted(from, (first >> 32) as u32, first as u32, second, keeps_advance)?;
+            }
+            frame::ADVANCE => self.advance_arrived(from, first as u32, second, payload)?,
             frame::DATA => self.data_arrived(from, first as u32, second, payload)?,
             frame::TAKEN => self.taken(from, first as u32)?,
             frame::CREDIT => {
@@ -100,6 +150,12 @@ impl Protocol {
             _ => return Err("the frame's kind is unknown"),
         }
         Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn drop_frame(&mut self, from: Rank, cause: Malformed) {
+        self.drop_malformed(format_args!("a frame from rank {from}"), cause);
     }
 
     #[cold]
@@ -156,9 +212,7 @@ impl Protocol {
                     self.deliver(from, header, Some(payload));
                     frames = rest;
                 }
-                Err(cause) => {
-                    return self.drop_malformed(format_args!("a frame from rank {from}"), cause);
-                }
+                Err(cause) => return self.drop_frame(from, cause),
             }
         }
     }

@@ -6,6 +6,7 @@
 mod closing;
 mod counters;
 mod departure;
+mod direct;
 mod frame;
 mod inbound;
 mod incoming;
@@ -87,7 +88,7 @@ pub(crate) struct Protocol {
     claimed: HashMap<u32, (Envelope, Message)>,
     stash: Stash,
     met: Vec<Rank>,
-    lane: usize,
+    pub(crate) lane: usize,
     host: Option<Arc<Host>>,
     shared: &'static Shared,
 }

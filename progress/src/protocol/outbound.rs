@@ -1,21 +1,25 @@
 //! The sender's half of a rendezvous: offer, then either stream the bytes or let them be read.
 
+use std::ops::Range;
+
 use bytemuck::{Zeroable, bytes_of};
 use swath_transport::network::{Exposure, Memory, Window};
 use swath_transport::{Header, Rank};
 
 use super::Protocol;
-use super::frame::{DATA, Malformed, OFFER, Offer, Payload, RETRACT, control};
+use super::frame::{ADVANCE, DATA, Malformed, OFFER, Offer, Payload, RETRACT, control};
 use super::outgoing::Pace;
 use super::peer::{Queued, Route};
 use super::sending::envelope_from;
 use crate::table::Stage;
-use crate::{Ending, Operation};
+use crate::{Ending, Operation, Region};
 
 /// A message goes through a ring in about this many pieces. More let the two copies overlap
 /// sooner, and fewer cost fewer frames (rows latency/65536 and stream/1048576).
 const SHARED_PIECES: usize = 8;
 const LEAST_SHARED_PIECE: usize = 8 << 10;
+/// Copying this much outlasts an offer's round trip, and is little to lose (row latency/65536).
+const ADVANCE_BYTES: usize = 32 << 10;
 
 pub(super) struct Outbound {
     pub(super) request: u32,
@@ -23,6 +27,8 @@ pub(super) struct Outbound {
     exposure: Option<u64>,
     /// How the request ends if the receiver gives the offer back.
     retraction: Option<Ending>,
+    /// The bytes that were sent before any answer.
+    advance: usize,
     stream: Option<Stream>,
 }
 
@@ -65,7 +71,14 @@ impl Protocol {
             exposure.zip(self.network.as_mut()).into_iter().for_each(|(id, it)| it.withdraw(id));
             return false;
         }
+        let advance = match is_on_network {
+            true => 0,
+            false => {
+                self.send_pieces(to, ADVANCE, transfer, region, 0..ADVANCE_BYTES.min(region.len()))
+            }
+        };
         self.outbound.insert(Outbound {
+            advance,
             request: index,
             to,
             exposure,
@@ -104,13 +117,15 @@ impl Protocol {
         transfer: u32,
         theirs: u32,
         wanted: u64,
+        keeps_advance: bool,
     ) -> Result<(), Malformed> {
         let table = self.table;
         let outbound = self.open_offer(from, transfer)?;
         if wanted > table.operation_at(outbound.request).region.len() as u64 {
             return Err("it asks for more than was offered");
         }
-        outbound.stream = Some(Stream { transfer: theirs, sent: 0, wanted: wanted as usize });
+        let sent = if keeps_advance { outbound.advance } else { 0 };
+        outbound.stream = Some(Stream { transfer: theirs, sent, wanted: wanted as usize });
         table.slot(outbound.request).stage.set(Stage::Committed);
         match self.is_local(from) {
             true => self.counters.shared_streamed.add(wanted as usize),
@@ -125,34 +140,45 @@ impl Protocol {
     pub(super) fn stream(&mut self, to: Rank) -> bool {
         while let Some(&transfer) = self.peer(to).streams.front() {
             let Outbound { request, stream, .. } = self.outbound[transfer as usize];
-            let mut stream = stream.expect("it was accepted");
-            let piece = match &self.peer(to).route {
-                Route::Shared(outlet) => (stream.wanted / SHARED_PIECES)
-                    .next_power_of_two()
-                    .max(LEAST_SHARED_PIECE)
-                    .min(outlet.payload_limit()),
-                _ => self.payload_limit,
-            };
+            let Stream { transfer: theirs, sent, wanted } = stream.expect("it was accepted");
             let region = &self.table.operation_at(request).region;
-            while stream.sent < stream.wanted {
-                let (offset, length) = (stream.sent, piece.min(stream.wanted - stream.sent));
-                let header = control(DATA, stream.transfer.into(), offset as u64);
-                if !self.transmit(
-                    to,
-                    header,
-                    Payload::Part { region, offset, length },
-                    Pace::Packed,
-                ) {
-                    self.outbound[transfer as usize].stream = Some(stream);
-                    return false;
-                }
-                stream.sent += length;
-                self.is_stirred = true;
+            let sent = self.send_pieces(to, DATA, theirs, region, sent..wanted);
+            if sent < wanted {
+                self.outbound[transfer as usize].stream =
+                    Some(Stream { transfer: theirs, sent, wanted });
+                return false;
             }
             self.peer(to).streams.pop_front();
             self.end_outbound(transfer, Ending::Done);
         }
         true
+    }
+
+    /// Sends `part` of a region as far as there is room, and returns the offset that it reached.
+    fn send_pieces(
+        &mut self,
+        to: Rank,
+        kind: u8,
+        transfer: u32,
+        region: &Region,
+        part: Range<usize>,
+    ) -> usize {
+        let piece = match &self.peer(to).route {
+            Route::Shared(outlet) => (region.len() / SHARED_PIECES)
+                .next_power_of_two()
+                .max(LEAST_SHARED_PIECE)
+                .min(outlet.payload_limit()),
+            _ => self.payload_limit,
+        };
+        for offset in part.clone().step_by(piece) {
+            let (header, length) =
+                (control(kind, transfer.into(), offset as u64), piece.min(part.end - offset));
+            if !self.transmit(to, header, Payload::Part { region, offset, length }, Pace::Packed) {
+                return offset;
+            }
+            self.is_stirred = true;
+        }
+        part.end
     }
 
     pub(super) fn taken(&mut self, from: Rank, transfer: u32) -> Result<(), Malformed> {

@@ -17,6 +17,8 @@ const BURST_GAP: u64 = 10_000;
 const UNPACKED_SENDS: u32 = 2;
 /// A larger payload gains too little from sharing a packet to pay for the extra copy.
 const PACKED_LIMIT: usize = 2048;
+/// A full ring is tried again each time its backlog has grown by this much (row unexpected).
+const RETRY_EVERY: usize = 16;
 
 /// When a frame for the network leaves.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -134,7 +136,9 @@ impl Protocol {
     pub(super) fn enqueue(&mut self, rank: Rank, queued: Queued) {
         let backlog = &mut self.peer(rank).backlog;
         backlog.push_back(queued);
-        if backlog.len() > 1 {
+        // A program that only sends would otherwise leave a ring empty until its next poll.
+        if backlog.len() > 1 && !(backlog.len().is_multiple_of(RETRY_EVERY) && self.is_local(rank))
+        {
             return;
         }
         let is_flushed = self.flush_peer(rank);

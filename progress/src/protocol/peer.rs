@@ -12,7 +12,7 @@ use crate::Departure;
 /// The unreceived eager bytes that a lane holds for all its peers together.
 const EAGER_BUDGET: usize = 16 << 20;
 /// What keeping a message costs beside its payload.
-pub(super) const MESSAGE_COST: usize = 128;
+const MESSAGE_COST: usize = 128;
 /// Past this, two extra trips cost less than the overlap of the two copies gains (row latency).
 const SHARED_EAGER_LIMIT: usize = 16 << 10;
 
@@ -44,10 +44,18 @@ pub(super) struct Peer {
     pub(super) backlog: VecDeque<Queued>,
     /// Accepted outbound transfers; their data gives way to the backlog.
     pub(super) streams: VecDeque<u32>,
+    /// The inbound transfer that keeps the advance of the peer's latest offer.
+    pub(super) advanced: Option<u32>,
     /// The peer is in [`Protocol::unflushed`].
     pub(super) is_unflushed: bool,
     pub(super) said_goodbye: bool,
     pub(super) unanswered_goodbyes: u32,
+}
+
+/// The credit that an eager message takes.
+#[inline(always)]
+pub(super) fn cost_of(length: usize) -> usize {
+    length + MESSAGE_COST
 }
 
 /// Each peer's part of the budget.
@@ -101,6 +109,7 @@ impl Protocol {
             owed: 0,
             backlog: VecDeque::new(),
             streams: VecDeque::new(),
+            advanced: None,
             is_unflushed: false,
             said_goodbye: false,
             unanswered_goodbyes: 0,

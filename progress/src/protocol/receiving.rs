@@ -2,15 +2,17 @@
 
 use std::task::Poll;
 
+use swath_transport::shm::INLINE;
 use swath_transport::{Header, Rank};
 
 use super::Protocol;
 use super::frame::{CREDIT, EAGER, Offer, RETRACTED, control};
 use super::inbound::receipt;
-use super::peer::{MESSAGE_COST, Queued};
+use super::peer::{Queued, cost_of};
 use super::stash::Stashed;
 use crate::channel::ChannelState;
-use crate::matching::{Envelope, Nodes};
+use crate::layout::copy_bytes;
+use crate::matching::Envelope;
 use crate::table::Stage;
 use crate::{Context, Ending, Outcome, Region};
 
@@ -35,6 +37,15 @@ pub struct Probed {
 }
 
 impl Message {
+    /// Its bytes, if they are inline.
+    #[inline(always)]
+    fn short(&self) -> Option<&[u8]> {
+        match &self.body {
+            Body::Eager(Stashed::Inline { length, bytes }) => bytes.get(..usize::from(*length)),
+            _ => None,
+        }
+    }
+
     fn length(&self) -> u64 {
         match &self.body {
             Body::Eager(stashed) => stashed.bytes().len() as u64,
@@ -53,7 +64,7 @@ pub(super) fn outcome_of(envelope: Envelope, length: u64, room: usize) -> Outcom
 impl Protocol {
     #[inline(always)]
     pub(super) fn start_receive(&mut self, index: u32) {
-        let pattern = self.table.key(index);
+        let pattern = self.table.operation_at(index).pattern();
         if (self.is_watchful || !self.unexpected.is_empty()) && self.ends_at_once(index, pattern) {
             return;
         }
@@ -73,6 +84,7 @@ impl Protocol {
         lost.map(|rank| self.end(index, Ending::Lost(rank))).is_some()
     }
 
+    /// Returns the receive that it matched, for which the caller must [`Protocol::owe`].
     #[inline(always)]
     pub(super) fn eager_arrived(
         &mut self,
@@ -82,31 +94,35 @@ impl Protocol {
     ) -> Option<u32> {
         let matched = self.posted.take(self.table, envelope);
         match matched {
-            Some(index) => self.receive_bytes(index, from, envelope, bytes),
-            None => self.keep_eager(from, envelope, bytes),
+            Some(index) => self.receive_bytes(index, envelope, bytes),
+            None => {
+                let [context, address] = envelope.to_words();
+                self.keep_eager(from, context, address, bytes);
+            }
         }
         matched
     }
 
     #[inline(always)]
-    fn receive_bytes(&mut self, index: u32, from: Rank, envelope: Envelope, bytes: &[u8]) {
-        let region = &self.table.operation_at(index).region;
-        if bytes.len() <= region.len() {
-            region.write(0, bytes);
-            self.finish(index, outcome_of(envelope, bytes.len() as u64, usize::MAX));
-        } else {
-            self.receive_truncated(index, envelope, bytes);
+    fn receive_bytes(&mut self, index: u32, envelope: Envelope, bytes: &[u8]) {
+        match self.table.operation_at(index).region.if_contiguous() {
+            Some(region) if bytes.len() <= region.len() => {
+                region.write(0, bytes);
+                self.finish(index, outcome_of(envelope, bytes.len() as u64, usize::MAX));
+            }
+            _ => {
+                let [context, address] = envelope.to_words();
+                self.unpack_or_truncate(index, context, address, bytes);
+            }
         }
-        self.owe(from, bytes.len());
     }
 
+    /// Returns credit for messages that have been received, once enough has come together.
     #[inline(always)]
-    fn owe(&mut self, from: Rank, consumed: usize) {
-        let threshold = self.credit_share / 4;
-        let peer = self.peer(from);
-        peer.owed += consumed + MESSAGE_COST;
-        if peer.owed >= threshold {
-            self.return_credit(from);
+    pub(super) fn owe(&mut self, from: Rank, cost: usize) {
+        match self.peers.get_mut(from as usize) {
+            Some(Some(peer)) if peer.owed + cost < self.credit_share / 4 => peer.owed += cost,
+            _ => self.return_credit(from, cost),
         }
     }
 
@@ -118,14 +134,40 @@ impl Protocol {
         pattern: Envelope,
         region: &Region,
     ) -> Poll<Option<Outcome>> {
-        if let Some(node) = self.unexpected.find(pattern) {
-            return Poll::Ready(self.take_stashed(node, region));
+        if !self.unexpected.is_empty() {
+            if let taken @ Some(_) = self.take_short(pattern, region) {
+                return Poll::Ready(taken);
+            } else if let Some(node) = self.unexpected.find(pattern) {
+                return Poll::Ready(self.take_stashed(node, region));
+            }
         }
-        let is_idle = self.posted.is_empty()
-            && !self.is_watchful
-            && self.unflushed.is_empty()
-            && self.wakers.is_empty();
-        if is_idle { Poll::Pending } else { Poll::Ready(None) }
+        if self.is_idle() && !self.is_watchful { Poll::Pending } else { Poll::Ready(None) }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_idle(&self) -> bool {
+        self.posted.is_empty() && self.unflushed.is_empty() && self.wakers.is_empty()
+    }
+
+    /// So that a run of receives with no request starves no other ring or lane.
+    #[inline(always)]
+    pub(crate) fn is_due_a_poll(&self) -> bool {
+        self.unpolled_receives >= 128
+    }
+
+    /// A short message that came early, for a receive with no wildcard.
+    #[inline(always)]
+    pub(super) fn take_short(&mut self, pattern: Envelope, region: &Region) -> Option<Outcome> {
+        let (from, length) = self.unexpected.take_exact(
+            pattern,
+            #[inline(always)]
+            |message| {
+                let bytes = message.short().filter(|bytes| bytes.len() <= region.len())?;
+                region.write(0, bytes);
+                Some((message.from, bytes.len()))
+            },
+        )?;
+        Some(self.received_at_once(from, pattern, length))
     }
 
     #[inline(never)]
@@ -138,7 +180,8 @@ impl Protocol {
         else {
             unreachable!("just checked")
         };
-        let outcome = self.take_bytes(from, envelope, stashed.bytes(), region);
+        region.write(0, stashed.bytes());
+        let outcome = self.received_at_once(from, envelope, stashed.bytes().len());
         self.stash.recycle(stashed);
         Some(outcome)
     }
@@ -157,54 +200,71 @@ impl Protocol {
         if header.kind != EAGER || !pattern.accepts(envelope) || bytes.len() > region.len() {
             return None;
         }
-        Some(self.take_bytes(from, envelope, bytes, region))
+        region.write(0, bytes);
+        Some(self.received_at_once(from, envelope, bytes.len()))
     }
 
     #[inline(always)]
-    fn take_bytes(
-        &mut self,
-        from: Rank,
-        envelope: Envelope,
-        bytes: &[u8],
-        region: &Region,
-    ) -> Outcome {
-        region.write(0, bytes);
-        self.owe(from, bytes.len());
+    fn received_at_once(&mut self, from: Rank, envelope: Envelope, length: usize) -> Outcome {
+        self.owe(from, cost_of(length));
         self.unpolled_receives = self.unpolled_receives.wrapping_add(1);
-        outcome_of(envelope, bytes.len() as u64, usize::MAX)
+        outcome_of(envelope, length as u64, usize::MAX)
     }
 
     #[cold]
-    fn receive_truncated(&mut self, index: u32, envelope: Envelope, bytes: &[u8]) {
+    #[inline(never)]
+    fn unpack_or_truncate(&mut self, index: u32, context: u64, address: u64, bytes: &[u8]) {
         let region = &self.table.operation_at(index).region;
-        region.write(0, &bytes[..region.len()]);
+        region.write(0, &bytes[..region.len().min(bytes.len())]);
+        let envelope = Envelope::from_key([context, address]);
         self.finish_rarely(index, outcome_of(envelope, bytes.len() as u64, region.len()));
     }
 
     #[cold]
-    fn return_credit(&mut self, to: Rank) {
-        let owed = std::mem::take(&mut self.peer(to).owed);
-        self.enqueue(to, Queued::Control(control(CREDIT, owed as u64, 0)));
+    #[inline(never)]
+    fn return_credit(&mut self, to: Rank, cost: usize) {
+        self.peer(to).owed += cost;
+        if self.peer(to).owed >= self.credit_share / 4 {
+            let owed = std::mem::take(&mut self.peer(to).owed);
+            self.enqueue(to, Queued::Control(control(CREDIT, owed as u64, 0)));
+        }
+    }
+
+    /// Takes the envelope as two words, which its hot callers can pass in registers.
+    #[inline(never)]
+    fn keep_eager(&mut self, from: Rank, context: u64, address: u64, payload: &[u8]) {
+        let envelope = Envelope::from_key([context, address]);
+        if payload.len() > INLINE {
+            return self.keep_long(from, envelope, payload);
+        }
+        let blank = Stashed::Inline { length: payload.len() as u8, bytes: [0; INLINE] };
+        if let Body::Eager(Stashed::Inline { bytes, .. }) =
+            &mut self.keep(envelope, Message { from, body: Body::Eager(blank) }).body
+        {
+            // SAFETY: the payload is no longer than the array.
+            unsafe { copy_bytes(payload.as_ptr(), bytes.as_mut_ptr(), payload.len()) };
+        }
     }
 
     #[inline(never)]
-    fn keep_eager(&mut self, from: Rank, envelope: Envelope, bytes: &[u8]) {
-        let body = Body::Eager(self.stash.keep(bytes));
+    fn keep_long(&mut self, from: Rank, envelope: Envelope, payload: &[u8]) {
+        let body = Body::Eager(self.stash.keep(payload));
         self.keep(envelope, Message { from, body });
     }
 
     #[inline(always)]
-    fn keep(&mut self, envelope: Envelope, message: Message) {
-        self.unexpected.add(envelope, message);
-        self.counters.unexpected_peak = self.counters.unexpected_peak.max(self.unexpected.len());
+    fn keep(&mut self, envelope: Envelope, message: Message) -> &mut Message {
+        let peak = &mut self.counters.unexpected_peak;
+        *peak = (*peak).max(self.unexpected.len() + 1);
+        self.unexpected.add(envelope, message)
     }
 
     pub(super) fn offer_arrived(&mut self, from: Rank, envelope: Envelope, offer: Offer) {
-        self.peer(from); // so that it hears our goodbye, if we never take the offer
+        self.peer(from).advanced = None; // meeting it lets it hear our goodbye, if we take nothing
         match self.posted.take(self.table, envelope) {
-            Some(index) => self.accept(index, from, envelope, offer),
+            Some(index) => self.accept(index, from, envelope, offer, true),
             None if self.broken.contains(&envelope.context) => self.enqueue(from, receipt(offer)),
-            None => self.keep(envelope, Message { from, body: Body::Offered(offer) }),
+            None => _ = self.keep(envelope, Message { from, body: Body::Offered(offer) }),
         }
     }
 
@@ -225,10 +285,11 @@ impl Protocol {
     fn receive_early(&mut self, index: u32, envelope: Envelope, Message { from, body }: Message) {
         match body {
             Body::Eager(stashed) => {
-                self.receive_bytes(index, from, envelope, stashed.bytes());
+                self.receive_bytes(index, envelope, stashed.bytes());
+                self.owe(from, cost_of(stashed.bytes().len()));
                 self.stash.recycle(stashed);
             }
-            Body::Offered(offer) => self.accept(index, from, envelope, offer),
+            Body::Offered(offer) => self.accept(index, from, envelope, offer, false),
         }
     }
 

@@ -7,7 +7,7 @@ use swath_transport::{Header, Rank};
 use super::Protocol;
 use super::frame::{EAGER, Payload};
 use super::outgoing::Pace;
-use super::peer::{MESSAGE_COST, Queued, Route};
+use super::peer::{Queued, Route, cost_of};
 use crate::channel::ChannelState;
 use crate::matching::Envelope;
 use crate::table::Stage;
@@ -41,10 +41,7 @@ impl Protocol {
         let (length, Some(peer)) = (region.len(), &mut self.peers[rank as usize]) else {
             return false;
         };
-        if length > peer.eager_limit
-            || length + MESSAGE_COST > peer.credit
-            || !peer.backlog.is_empty()
-        {
+        if length > peer.eager_limit || cost_of(length) > peer.credit || !peer.backlog.is_empty() {
             return false;
         }
         let (Route::Shared(outlet), ..BULK_BYTES) = (&mut peer.route, length) else {
@@ -57,7 +54,7 @@ impl Protocol {
             |payload| region.read(0, payload),
         );
         if is_sent {
-            peer.credit -= length + MESSAGE_COST;
+            peer.credit -= cost_of(length);
             self.counters.shared_eager.add(length);
         }
         is_sent
@@ -88,10 +85,7 @@ impl Protocol {
             self.end(index, Ending::Lost(rank));
             return true;
         }
-        if !is_standard
-            || region.len() > peer.eager_limit
-            || region.len() + MESSAGE_COST > peer.credit
-        {
+        if !is_standard || region.len() > peer.eager_limit || cost_of(region.len()) > peer.credit {
             return self.offer(rank, index);
         }
         let header = Header { kind: EAGER, words: envelope_from(channel, *tag).to_words() };
@@ -108,7 +102,7 @@ impl Protocol {
         let is_sent =
             self.transmit(rank, header, Payload::Part { region, offset: 0, length }, pace);
         if is_sent {
-            self.peer(rank).credit -= length + MESSAGE_COST;
+            self.peer(rank).credit -= cost_of(length);
             match self.is_local(rank) {
                 true => self.counters.shared_eager.add(length),
                 false => self.counters.network_eager.add(length),

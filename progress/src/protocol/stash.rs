@@ -1,8 +1,8 @@
 //! Copies of early eager messages, in buffers that are reused so that steady traffic never
 //! allocates.
 
-/// As much as a ring's slot carries.
-const INLINE: usize = 40;
+use swath_transport::shm::INLINE;
+
 /// What each size class keeps for reuse.
 const SPARE_BYTES: usize = 256 << 10;
 
@@ -31,13 +31,8 @@ fn class_of(length: usize) -> usize {
 }
 
 impl Stash {
-    #[inline]
+    /// For a payload that is too long to be inline.
     pub(super) fn keep(&mut self, payload: &[u8]) -> Stashed {
-        if payload.len() <= INLINE {
-            let mut bytes = [0; INLINE];
-            bytes[..payload.len()].copy_from_slice(payload);
-            return Stashed::Inline { length: payload.len() as u8, bytes };
-        }
         let class = class_of(payload.len());
         let mut buffer = self.0[class].pop().unwrap_or_else(|| Vec::with_capacity(1 << class));
         buffer.extend_from_slice(payload);

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::Handle;
-use crate::sync::{AtomicU32, Word64};
+use crate::sync::{AtomicU32, Word64, is_alone};
 
 /// The end of a list of indices.
 pub(crate) const NONE: u32 = u32::MAX;
@@ -81,6 +81,12 @@ impl Entry {
             == FINISHED | u64::from(handle.to_bits())
     }
 
+    /// Whether it has succeeded, and has been neither listed nor passed over.
+    #[inline(always)]
+    pub(crate) fn is_simply_done(&self, handle: Handle) -> bool {
+        self.state.load(Acquire) == Phase::Done.bits() | u64::from(handle.to_bits())
+    }
+
     /// The current or next handle of the entry at `index`.
     #[inline(always)]
     pub(crate) fn handle(&self, index: u32) -> Handle {
@@ -95,6 +101,7 @@ impl Entry {
     }
 
     /// The ready list that holds or awaits the request; zero for none.
+    #[inline(always)]
     pub(crate) fn list(&self) -> u16 {
         (self.state.load(Relaxed) >> LIST_SHIFT) as u16
     }
@@ -113,6 +120,17 @@ impl Entry {
     #[inline(always)]
     pub(crate) fn set(&self, handle: Handle, phase: Phase) {
         self.state.store(u64::from(handle.to_bits()) | phase.bits(), Release);
+    }
+
+    /// [`Entry::finish`] for a thread that is alone, unless there is a waker or a list to tell.
+    #[inline(always)]
+    pub(crate) fn try_finish_quietly(&self, phase: Phase) -> bool {
+        let state = self.state.load(Relaxed);
+        let is_quiet = state >> PHASE_SHIFT == Phase::Active as u64 && is_alone();
+        if is_quiet {
+            self.state.store(u64::from(state as u32) | phase.bits(), Relaxed);
+        }
+        is_quiet
     }
 
     /// By the lane's owner. Calls `take_waker` if there is one, and returns the ready list.

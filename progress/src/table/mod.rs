@@ -22,30 +22,33 @@ use swath_transport::Error;
 use self::entry::Entry;
 pub use self::entry::Phase;
 use self::free_list::FreeList;
-use self::ready_list::Lists;
+use self::ready_list::{ListNumbers, Lists};
 pub use self::ready_list::{READY_LIST_LIMIT, ReadyList};
 pub use self::slot::Attachment;
 pub(crate) use self::slot::Stage;
-use self::slot::{Annex, Slot};
-use self::zeroed::Zeroed;
+use self::slot::{Annex, Slot, Upkeep};
 use crate::handle::INDICES;
-use crate::{Handle, Kind, LANES, Operation, Outcome};
+use crate::sync::Threads;
+use crate::{Ending, Handle, Kind, LANES, Lanes, Operation, Outcome};
 
 /// The most requests that can be live at once.
 pub const REQUEST_LIMIT: usize = 4_200_000;
 /// Slots that a lane takes at a time, so that neighbours in memory serve the same lane.
 const BLOCK: u32 = 64;
 
+/// One mapping, so that every part is at a constant distance from a single pointer.
+#[repr(C)]
 pub struct Table {
-    entries: Zeroed<Entry, INDICES>,
-    slots: Zeroed<Slot, INDICES>,
-    annexes: Zeroed<Annex, REQUEST_LIMIT>,
-    limit: u32,
-    lists: Lists,
     pools: [CachePadded<FreeList>; LANES],
+    limit: u32,
     /// Slots from here on have never been used.
     untouched: AtomicU32,
     serials: AtomicU64,
+    list_numbers: ListNumbers,
+    lists: Lists,
+    entries: [Entry; INDICES],
+    slots: [Slot; INDICES],
+    annexes: [Annex; REQUEST_LIMIT],
 }
 
 // SAFETY: see the module's rule; all that a slot holds may move between threads.
@@ -55,18 +58,21 @@ impl Table {
     /// A table that lives as long as the process.
     pub fn new(limit: usize) -> Result<&'static Self, Error> {
         assert!(limit <= REQUEST_LIMIT);
-        // SAFETY: each of the three is documented as valid when zeroed.
-        let (entries, slots, annexes) = unsafe { (Zeroed::new()?, Zeroed::new()?, Zeroed::new()?) };
-        Ok(Box::leak(Box::new(Self {
-            entries,
-            slots,
-            annexes,
-            limit: limit as u32,
-            lists: Lists::new()?,
-            pools: Default::default(),
-            untouched: AtomicU32::new(0),
-            serials: AtomicU64::new(0),
-        })))
+        let room = zeroed::map::<Self>()?;
+        // SAFETY: the other fields are numbers, or are documented as valid when zeroed.
+        let table = unsafe {
+            (&raw mut (*room.as_mut_ptr()).list_numbers).write(ListNumbers::default());
+            room.assume_init_mut()
+        };
+        table.limit = limit as u32;
+        zeroed::prefer_huge_pages(&table.entries);
+        zeroed::prefer_huge_pages(&table.slots);
+        Ok(table)
+    }
+
+    /// How many slots have ever been used.
+    pub(crate) fn used(&self) -> u32 {
+        self.untouched.load(Relaxed)
     }
 
     #[inline(always)]
@@ -76,7 +82,12 @@ impl Table {
 
     /// The entries that have ever been used.
     pub(crate) fn used_entries(&self) -> impl Iterator<Item = (u32, &Entry)> {
-        (0..self.untouched.load(Relaxed)).zip(self.entries())
+        (0..self.used()).zip(self.entries())
+    }
+
+    #[inline(always)]
+    pub(crate) fn entry(&self, index: u32) -> &Entry {
+        &self.entries[index as usize % INDICES]
     }
 
     #[inline(always)]
@@ -94,14 +105,19 @@ impl Table {
     /// Safe to ask of any handle, from any thread.
     #[inline(always)]
     pub fn phase(&self, handle: Handle) -> Phase {
-        self.entries
-            .get(handle.index() as usize)
-            .map_or(Phase::Invalid, |entry| entry.phase(handle))
+        self.entry(handle.index()).phase(handle)
     }
 
     #[inline(always)]
     pub fn is_finished(&self, handle: Handle) -> bool {
-        self.entries.get(handle.index() as usize).is_some_and(|entry| entry.is_finished(handle))
+        self.entry(handle.index()).is_finished(handle)
+    }
+
+    /// Whether it has succeeded, and is on no ready list. The quickest look, which may say no to some
+    /// that have.
+    #[inline(always)]
+    pub fn is_simply_done(&self, handle: Handle) -> bool {
+        self.entry(handle.index()).is_simply_done(handle)
     }
 
     /// Notes, until it ends, that a finished request has had to let another go first.
@@ -109,13 +125,13 @@ impl Table {
     /// # Safety
     /// The caller holds `handle`, and has seen it finished.
     pub unsafe fn pass_over(&self, handle: Handle) {
-        self.entries[handle.index() as usize].pass_over();
+        self.entry(handle.index()).pass_over();
     }
 
     /// Of a finished request.
     #[inline(always)]
     pub fn was_passed_over(&self, handle: Handle) -> bool {
-        self.entries[handle.index() as usize].was_passed_over()
+        self.entry(handle.index()).was_passed_over()
     }
 
     /// Sets a mark on an idle request and returns the old one, to find duplicates in a list.
@@ -140,15 +156,22 @@ impl Table {
         self.slot(handle.index()).kind.get()
     }
 
+    /// The lane of a live request.
+    #[inline(always)]
+    pub fn lane(&self, handle: Handle) -> Lanes {
+        Lanes::only(self.slot(handle.index()).pool.get().into())
+    }
+
     /// Of a live request.
     #[inline(always)]
     pub fn is_persistent(&self, handle: Handle) -> bool {
-        self.slot(handle.index()).is_persistent.get()
+        self.slot(handle.index()).upkeep.get() == Upkeep::Persistent
     }
 
     /// Whether a ready list holds or awaits a live request.
+    #[inline(always)]
     pub fn is_listed(&self, handle: Handle) -> bool {
-        self.entries[handle.index() as usize].list() != 0
+        self.entry(handle.index()).list() != 0
     }
 
     /// Of a finished request.
@@ -167,16 +190,49 @@ impl Table {
     ) -> Option<Handle> {
         let pool = operation.channel.context.lane();
         let index =
-            self.pools[pool].pop(&self.entries).or_else(|| self.allocate_elsewhere(pool))?;
-        let (slot, entry) = (self.slot(index), &self.entries[index as usize]);
-        // SAFETY: the slot has just been taken off a free list.
+            self.take_free(Threads::now(), pool).or_else(|| self.allocate_elsewhere(pool))?;
+        // SAFETY: the slot has just been taken.
+        Some(unsafe { self.fill(index, pool, kind, operation, phase) })
+    }
+
+    /// A slot that has been used before, if `pool` has one.
+    #[inline(always)]
+    pub(crate) fn take_free(&self, threads: Threads, pool: usize) -> Option<u32> {
+        self.pools[pool % LANES].pop(threads, &self.entries)
+    }
+
+    /// # Safety
+    /// The caller has taken the slot, and it holds no request.
+    #[inline(always)]
+    pub(crate) unsafe fn give_free(&self, threads: Threads, pool: usize, index: u32) {
+        self.pools[pool % LANES].push(threads, &self.entries, index);
+    }
+
+    /// Makes a request of a slot that returns to `pool`.
+    ///
+    /// # Safety
+    /// As for [`Table::give_free`].
+    #[inline(always)]
+    pub(crate) unsafe fn fill(
+        &self,
+        index: u32,
+        pool: usize,
+        kind: Kind,
+        operation: Operation,
+        phase: Phase,
+    ) -> Handle {
+        let (slot, entry) = (self.slot(index), self.entry(index));
+        // A claim gets its region later.
+        let is_plain = !matches!(kind, Kind::External | Kind::Claim)
+            && operation.region.as_contiguous().is_some();
+        // SAFETY: the caller's promise.
         unsafe { (*slot.operation.get()).write(operation) };
         slot.kind.set(kind);
-        slot.is_persistent.set(false);
+        slot.upkeep.set(if is_plain { Upkeep::None } else { Upkeep::Drops });
         slot.pool.set(pool as u8);
         let handle = entry.handle(index);
         entry.set(handle, phase);
-        Some(handle)
+        handle
     }
 
     #[cold]
@@ -184,16 +240,16 @@ impl Table {
         let limit = self.limit;
         let block_end = |start: u32| (start < limit).then(|| limit.min(start + BLOCK));
         let Ok(start) = self.untouched.fetch_update(Relaxed, Relaxed, block_end) else {
-            return self.pools.iter().find_map(|other| other.pop(&self.entries));
+            return self.pools.iter().find_map(|other| other.pop(Threads::now(), &self.entries));
         };
         (start + 1..block_end(start)?)
             .rev()
-            .for_each(|at| self.pools[pool].push(&self.entries, at));
+            .for_each(|at| self.pools[pool].push(Threads::now(), &self.entries, at));
         Some(start)
     }
 
     pub(crate) fn make_persistent(&self, handle: Handle) {
-        self.slot(handle.index()).is_persistent.set(true);
+        self.slot(handle.index()).upkeep.set(Upkeep::Persistent);
         self.annexes[handle.index() as usize].serial.set(None);
     }
 
@@ -205,7 +261,10 @@ impl Table {
     /// A number that only this persistent request ever has.
     pub(crate) fn persistent_serial(&self, index: u32) -> Option<u64> {
         let serial = || self.annexes[index as usize].serial.get();
-        self.slot(index).is_persistent.get().then(serial).flatten().map(NonZeroU64::get)
+        (self.slot(index).upkeep.get() == Upkeep::Persistent)
+            .then(serial)
+            .flatten()
+            .map(NonZeroU64::get)
     }
 
     /// Gives an idle claim the buffer to receive into.
@@ -233,7 +292,7 @@ impl Table {
     /// Records where the caller keeps the handle, which spares a search for it.
     #[inline(always)]
     pub fn note_address(&self, handle: Handle, address: usize) {
-        self.entries[handle.index() as usize].cookie.store(address as u32, Relaxed);
+        self.entry(handle.index()).cookie.store(address as u32, Relaxed);
     }
 
     /// Ends a finished request: a persistent one becomes idle, and any other is released.
@@ -245,7 +304,7 @@ impl Table {
     pub unsafe fn retire(&self, handle: Handle) -> bool {
         let is_persistent = self.is_persistent(handle);
         if is_persistent {
-            self.entries[handle.index() as usize].set(handle, Phase::Idle);
+            self.entry(handle.index()).set(handle, Phase::Idle);
         } else {
             // SAFETY: the caller's promise.
             unsafe { self.release(handle) };
@@ -253,23 +312,74 @@ impl Table {
         is_persistent
     }
 
+    /// Releases a request that has finished well and leaves nothing to tidy up, as most do.
+    /// `None`, and nothing has changed, for any other handle.
+    ///
+    /// # Safety
+    /// The caller holds `handle`, if it is live.
+    #[inline(always)]
+    pub unsafe fn take_plain(&self, handle: Handle) -> Option<Outcome> {
+        let (index, slot) = (handle.index(), self.slot(handle.index()));
+        if !self.entry(index).is_simply_done(handle) {
+            return None;
+        }
+        let outcome = slot.outcome();
+        let is_plain = outcome.ending == Ending::Done && slot.upkeep.get() == Upkeep::None;
+        if is_plain {
+            // SAFETY: the caller's promise, and there is nothing to drop.
+            unsafe { self.vacate(handle) };
+        }
+        is_plain.then_some(outcome)
+    }
+
     /// # Safety
     /// The caller holds `handle`, which is idle or finished and on no ready list, and gives it up.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn release(&self, handle: Handle) {
-        let index = handle.index();
-        let slot = self.slot(index);
-        self.entries[index as usize].set(handle.next(), Phase::Invalid);
+        let (index, slot) = (handle.index(), self.slot(handle.index()));
         // SAFETY: the slot is the caller's, and these are set while it is live.
         unsafe {
-            let Operation { channel, region, .. } = (*slot.operation.get()).assume_init_read();
-            drop(channel); // one by one, so that both are inlined
-            drop(region);
-            if slot.kind.get() == Kind::External {
-                (*self.annexes[index as usize].attachment.get()).assume_init_drop();
+            let region = std::ptr::read(&self.operation_at(index).region);
+            let attachment = (slot.kind.get() == Kind::External)
+                .then(|| (*self.annexes[index as usize].attachment.get()).assume_init_read());
+            self.vacate(handle);
+            drop((region, attachment));
+        }
+    }
+
+    /// # Safety
+    /// As for [`Table::release`]. The region and any attachment are forgotten.
+    #[inline(always)]
+    unsafe fn vacate(&self, handle: Handle) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match Threads::one() {
+                Some(one) => self.vacate_for(one, handle),
+                None => self.vacate_among_threads(handle),
             }
         }
-        self.pools[usize::from(slot.pool.get()) % LANES].push(&self.entries, index);
+    }
+
+    /// # Safety
+    /// As for [`Table::vacate`].
+    #[inline(never)]
+    unsafe fn vacate_among_threads(&self, handle: Handle) {
+        // SAFETY: the caller's promise.
+        unsafe { self.vacate_for(Threads { is_one: false }, handle) }
+    }
+
+    /// # Safety
+    /// As for [`Table::vacate`].
+    #[inline(always)]
+    unsafe fn vacate_for(&self, threads: Threads, handle: Handle) {
+        let index = handle.index();
+        self.entry(index).set(handle.next(), Phase::Invalid);
+        // SAFETY: the slot is the caller's until it is given back.
+        unsafe {
+            let channel = std::ptr::read(&self.operation_at(index).channel);
+            self.give_free(threads, self.slot(index).pool.get().into(), index);
+            channel.drop_for(threads);
+        }
     }
 
     /// Has `waker`, in place of any earlier one, woken by a poll after the request finishes.
@@ -278,7 +388,7 @@ impl Table {
     /// # Safety
     /// The caller holds `handle`, which is active or finished.
     pub unsafe fn wake_on(&self, handle: Handle, waker: &Waker) -> bool {
-        let entry = &self.entries[handle.index() as usize];
+        let entry = self.entry(handle.index());
         let cell = self.annexes[handle.index() as usize].waker.get();
         let Some(was_full) = entry.reclaim_waker() else {
             while entry.phase(handle) == Phase::Active {
@@ -305,7 +415,14 @@ impl Table {
         slot.set_outcome(outcome);
         slot.stage.set(Stage::Committed);
         let phase = if outcome.ending.is_failure() { Phase::Failed } else { Phase::Done };
-        let list = self.entries[index as usize].finish(phase, || self.take_waker(index, wakers));
+        if !self.entry(index).try_finish_quietly(phase) {
+            self.announce(index, phase, wakers);
+        }
+    }
+
+    #[inline(never)]
+    fn announce(&self, index: u32, phase: Phase, wakers: &mut Vec<Waker>) {
+        let list = self.entry(index).finish(phase, || self.take_waker(index, wakers));
         if list != 0 {
             self.lists.push(&self.entries, list, index, wakers);
         }

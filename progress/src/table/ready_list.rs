@@ -2,17 +2,14 @@
 
 use std::ptr::null_mut;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::task::Waker;
-
-use swath_transport::Error;
 
 use super::Table;
 use super::entry::{Entry, NONE};
 use super::ready_stack::ReadyStack;
-use super::zeroed::Zeroed;
-use crate::Handle;
+use crate::{Handle, Lanes};
 
 /// The most ready lists that can exist at once.
 pub const READY_LIST_LIMIT: usize = u16::MAX as usize;
@@ -32,25 +29,24 @@ impl Shared {
         // SAFETY: a pointer in the cell came from a box, and the swap made it ours.
         (!old.is_null()).then(|| *unsafe { Box::from_raw(old) })
     }
+
+    #[cold]
+    fn take_waker(&self, wakers: &mut Vec<Waker>) {
+        wakers.extend(self.replace_waker(None));
+    }
 }
 
-pub(super) struct Lists {
-    shared: Zeroed<Shared, { READY_LIST_LIMIT + 1 }>,
-    numbers: Mutex<slab::Slab<()>>,
-}
+/// Valid as zeros.
+pub(super) struct Lists([Shared; READY_LIST_LIMIT + 1]);
+
+pub(super) type ListNumbers = Mutex<slab::Slab<()>>;
 
 impl Lists {
-    pub(super) fn new() -> Result<Self, Error> {
-        // SAFETY: `Shared` is valid as zeros.
-        let shared = unsafe { Zeroed::new()? };
-        Ok(Self { shared, numbers: Mutex::default() })
-    }
-
     #[inline]
     pub(super) fn push(&self, entries: &[Entry], list: u16, index: u32, wakers: &mut Vec<Waker>) {
-        let shared = &self.shared[usize::from(list)];
+        let shared = &self.0[usize::from(list)];
         if shared.stack.push(entries, index) {
-            wakers.extend(shared.replace_waker(None));
+            shared.take_waker(wakers);
         }
     }
 }
@@ -60,19 +56,27 @@ pub struct ReadyList {
     table: &'static Table,
     number: u16,
     /// The oldest request that was taken off the stack and not yet returned.
-    next: std::sync::atomic::AtomicU32,
+    next: AtomicU32,
+    /// Those of every request that was ever added.
+    lanes: AtomicU32,
 }
 
 impl ReadyList {
     /// `None` past [`READY_LIST_LIMIT`].
     pub fn new(table: &'static Table) -> Option<Self> {
-        let mut numbers = table.lists.numbers.lock().expect("not poisoned");
+        let mut numbers = table.list_numbers.lock().expect("not poisoned");
         let number = (numbers.len() < READY_LIST_LIMIT).then(|| numbers.insert(()) as u16 + 1)?;
-        Some(Self { table, number, next: NONE.into() })
+        Some(Self { table, number, next: NONE.into(), lanes: Lanes::NONE.0.into() })
     }
 
     fn shared(&self) -> &Shared {
-        &self.table.lists.shared[usize::from(self.number)]
+        &self.table.lists.0[usize::from(self.number)]
+    }
+
+    /// The lanes that its harvester should poll.
+    #[inline(always)]
+    pub fn lanes(&self) -> Lanes {
+        Lanes(self.lanes.load(Relaxed))
     }
 
     /// The list becomes the request's holder. True if it had finished already: no poll will
@@ -82,7 +86,10 @@ impl ReadyList {
     /// The caller holds `handle`, which is active or finished and on no list.
     #[inline]
     pub unsafe fn add(&self, handle: Handle, cookie: u32) -> bool {
-        let entry = &self.table.entries[handle.index() as usize];
+        let (entry, lane) = (self.table.entry(handle.index()), self.table.lane(handle));
+        if self.lanes().and(lane) != self.lanes() {
+            self.lanes.fetch_or(lane.0, Relaxed);
+        }
         entry.cookie.store(cookie, Relaxed);
         let had_finished = !entry.join_list(self.number);
         if had_finished && self.shared().stack.push(&self.table.entries, handle.index()) {
@@ -138,6 +145,6 @@ impl ReadyList {
 impl Drop for ReadyList {
     fn drop(&mut self) {
         self.shared().replace_waker(None);
-        self.table.lists.numbers.lock().expect("not poisoned").remove(usize::from(self.number) - 1);
+        self.table.list_numbers.lock().expect("not poisoned").remove(usize::from(self.number) - 1);
     }
 }

@@ -21,14 +21,24 @@ pub(crate) struct Slot {
     /// The matcher's while posted; once finished, the source, the tag and the ending.
     pub(crate) links: Links,
     pub(crate) kind: Cell<Kind>,
-    pub(crate) is_persistent: Cell<bool>,
+    pub(super) upkeep: Cell<Upkeep>,
     /// Where an active request is to be found in its lane.
     pub(crate) stage: Cell<Stage>,
-    /// The free list that the slot returns to.
+    /// The request's lane, whose free list the slot returns to.
     pub(super) pool: Cell<u8>,
 }
 
 const _: () = assert!(size_of::<Slot>() == 64);
+
+/// What the end of a request takes, beside giving its slot back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum Upkeep {
+    None,
+    /// It may have a layout or an attachment.
+    Drops,
+    Persistent,
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -42,7 +52,7 @@ pub(crate) enum Stage {
 
 impl Slot {
     #[inline(always)]
-    pub(super) fn set_outcome(&self, outcome: Outcome) {
+    pub(crate) fn set_outcome(&self, outcome: Outcome) {
         self.number.set(outcome.length);
         self.links.older.set(outcome.source as u32);
         self.links.newer.set(outcome.tag as u32);

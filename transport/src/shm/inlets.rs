@@ -3,7 +3,6 @@
 //! Only rings in recent use are polled, so an idle poll does not grow with quiet peers. The sender
 //! of any other ring knocks at the lane's door.
 
-use std::ops::ControlFlow;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
@@ -13,7 +12,7 @@ use super::alarm::ROOM;
 use super::geometry::{Door, Member};
 use super::host::{Direction, Host, MappedRing};
 use super::ring::Consumer;
-use crate::{Error, Header, Rank};
+use crate::{Error, Rank};
 
 /// Polling this many rings is cheaper than making their senders knock.
 const ALWAYS_POLLED: usize = 8;
@@ -78,32 +77,19 @@ impl Inlets {
 
     /// Whether a poll would find anything, or has quiet rings to park.
     #[inline(always)]
-    pub fn needs_poll(&mut self) -> bool {
+    pub fn needs_poll(&self) -> bool {
         self.polled.len() > ALWAYS_POLLED || self.has_news()
     }
 
-    /// Shows `deliver` the frames that have arrived, each with its sender. A payload is `None`
-    /// if its length is impossible. A break leaves the rest of that sender's frames for later.
+    /// Gives `read` each ring that has frames, with its sender.
     #[inline(always)]
-    pub fn poll(
-        &mut self,
-        mut deliver: impl FnMut(Rank, Header, Option<&[u8]>) -> ControlFlow<()>,
-    ) -> Result<(), (Rank, Error)> {
+    pub fn poll(&mut self, mut read: impl FnMut(Rank, &mut Consumer)) -> Result<(), (Rank, Error)> {
         if self.door().knocked.load(Relaxed) != 0 {
             self.answer_door()?;
         }
         for Inlet { consumer, rank, sender, .. } in &mut self.polled {
-            let before = consumer.taken();
-            // One lap holds all that had arrived, and a flood cannot keep us here.
-            while let Some(flow) = consumer.pop(
-                #[inline(always)]
-                |header, payload| deliver(*rank, header, payload),
-            ) {
-                if flow.is_break() || consumer.taken() - before == consumer.capacity() {
-                    break;
-                }
-            }
-            if consumer.taken() != before {
+            if consumer.has_frame() {
+                read(*rank, consumer);
                 report_room(&self.host, *sender);
             }
         }
@@ -120,12 +106,18 @@ impl Inlets {
             .flat_map(move |it| (0..limit).map_while(|at| it.consumer.words_ahead(at)))
     }
 
-    /// Shows `take` the first frame that is waiting, and frees it unless that declines.
-    /// `Ready(None)` means that a poll is needed.
+    /// For each look of a wait whose message may be too long for a slot.
+    #[inline(always)]
+    pub fn expect_payload(&self) {
+        self.polled.iter().take(ALWAYS_POLLED).for_each(|inlet| inlet.consumer.expect_payload());
+    }
+
+    /// Gives `take` the first ring that has a frame, with its sender. `Ready(None)` means that a
+    /// poll is needed.
     #[inline(always)]
     pub fn take_first<R>(
         &mut self,
-        take: impl FnOnce(Rank, Header, &[u8]) -> Option<R>,
+        take: impl FnOnce(Rank, &mut Consumer) -> Option<R>,
     ) -> Poll<Option<R>> {
         if self.door().knocked.load(Relaxed) != 0 || self.polled.len() > ALWAYS_POLLED {
             return Poll::Ready(None);
@@ -135,10 +127,7 @@ impl Inlets {
         else {
             return Poll::Pending;
         };
-        let taken = consumer.pop_if(
-            #[inline(always)]
-            |header, payload| take(*rank, header, payload?),
-        );
+        let taken = take(*rank, consumer);
         report_room(&self.host, *sender);
         Poll::Ready(taken)
     }

@@ -20,7 +20,8 @@ pub use bell::Bell;
 pub use bulk::BULK_BYTES;
 pub use host::{Fate, Host};
 pub use inlets::Inlets;
-pub use outlet::Outlet;
+pub use outlet::{Outlet, Vacancy};
+pub use ring::{Consumer, INLINE};
 
 /// The most lanes that a rank opens.
 pub const LANES: usize = 8;

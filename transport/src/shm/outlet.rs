@@ -8,7 +8,7 @@ use super::alarm::{FRAME, Fences};
 use super::bulk::Copier;
 use super::geometry::Member;
 use super::host::{Direction, Host, MappedRing};
-use super::ring::Producer;
+use super::ring::{INLINE, Producer};
 use crate::sync::fence;
 use crate::{Error, Header};
 
@@ -24,6 +24,21 @@ pub struct Outlet {
 
 // SAFETY: `receiver` points at atomics in memory that `host` keeps mapped.
 unsafe impl Send for Outlet {}
+
+/// A send that cannot fail.
+pub struct Vacancy<'outlet> {
+    outlet: &'outlet mut Outlet,
+    length: usize,
+}
+
+impl Vacancy<'_> {
+    #[inline(always)]
+    pub fn send(self, header: Header, fill: impl FnOnce(&mut [u8])) {
+        // SAFETY: the producer had a slot, and has been borrowed since.
+        unsafe { self.outlet.producer.push_short(header, self.length, fill) };
+        self.outlet.announce(true);
+    }
+}
 
 impl Outlet {
     /// Opens the ring to the member at `position`; once for each lane and member.
@@ -52,6 +67,13 @@ impl Outlet {
     pub fn send(&mut self, header: Header, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         let is_sent = self.producer.push(header, length, fill);
         self.announce(is_sent)
+    }
+
+    /// Room for a frame, if it has at most [`INLINE`] bytes and that is known with no look at the
+    /// receiver's end.
+    #[inline(always)]
+    pub fn vacancy(&mut self, length: usize) -> Option<Vacancy<'_>> {
+        (length <= INLINE && self.producer.has_slot()).then_some(Vacancy { outlet: self, length })
     }
 
     /// [`Outlet::send`] for a payload of at least [`BULK_BYTES`](super::BULK_BYTES).

@@ -3,7 +3,7 @@
 macro_rules! hint {
     ($name:ident, $x86:literal, $arm:literal) => {
         #[inline(always)]
-        pub fn $name<T>(_line: &T) {
+        pub fn $name<T>(_line: *const T) {
             // SAFETY: a prefetch has no effect that a program can see.
             #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
             unsafe {

@@ -5,6 +5,7 @@
 //! old payload can never pass for a stamp, and nothing needs clearing between laps.
 
 use std::cell::UnsafeCell;
+use std::ops::ControlFlow;
 use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -14,11 +15,14 @@ use crate::Header;
 use crate::sync::{AtomicU32, AtomicU64};
 
 const LINE: usize = 64;
-const INLINE: usize = 40;
+/// The longest payload that lies in its frame's slot.
+pub const INLINE: usize = 40;
 /// How many slots ahead each end fetches. Further hides more of a miss, but takes lines from the
 /// other end before it has finished with them (rows stream/8 and harvest).
 const READ_AHEAD: u64 = 4;
 const WRITE_AHEAD: u64 = 8;
+/// The most frames that are read before their room is given back.
+const RUN: u64 = 64;
 /// Stamps start close to their wrap, so that every busy ring exercises it. The first lap's stamps
 /// are not zero, which is what an unwritten slot holds.
 const FIRST_STAMP: u32 = u32::MAX - 8192;
@@ -34,6 +38,21 @@ pub(super) struct Slot {
 
 #[cfg(not(loom))]
 const _: () = assert!(size_of::<Slot>() == LINE);
+
+impl Slot {
+    /// The header words and the payload, if the frame is of `kind` and lies wholly in the slot.
+    ///
+    /// # Safety
+    /// The frame has arrived, and is not freed while the payload is in use.
+    #[inline(always)]
+    unsafe fn as_short(&self, kind: u8) -> Option<([u64; 2], &[u8])> {
+        // Another kind leaves bits above any length.
+        let length = (self.shape.load(Relaxed) ^ u32::from(kind)).rotate_right(8) as usize;
+        // SAFETY: the producer leaves the slot alone until it is freed.
+        let payload = unsafe { &*self.inline.get() }.get(..length)?;
+        Some(([self.words[0].load(Relaxed), self.words[1].load(Relaxed)], payload))
+    }
+}
 
 /// How much the consumer has finished with. The producer reads it only when the ring looks full.
 #[repr(C, align(128))]
@@ -53,8 +72,10 @@ pub(super) struct Parts {
 }
 
 /// What both ends keep: the ring, and how far this end has come in it.
+#[derive(Clone)]
 struct Cursor {
     parts: Parts,
+    slot_mask: u64,
     slots: u64,
     bytes: u64,
 }
@@ -63,6 +84,10 @@ struct Cursor {
 unsafe impl Send for Cursor {}
 
 impl Cursor {
+    fn new(parts: Parts) -> Self {
+        Self { parts, slot_mask: parts.slot_count - 1, slots: 0, bytes: 0 }
+    }
+
     #[inline(always)]
     fn slot(&self) -> &Slot {
         self.slot_ahead(0)
@@ -70,7 +95,7 @@ impl Cursor {
 
     #[inline(always)]
     fn slot_ahead(&self, distance: u64) -> &Slot {
-        let position = (self.slots + distance) & (self.parts.slot_count - 1);
+        let position = (self.slots + distance) & self.slot_mask;
         // SAFETY: the position is below the count, and the parts outlive this end.
         unsafe { self.parts.slots.add(position as usize).as_ref() }
     }
@@ -84,6 +109,12 @@ impl Cursor {
     #[inline(always)]
     fn stamp(&self) -> u32 {
         FIRST_STAMP.wrapping_add(self.slots as u32)
+    }
+
+    /// For the consumer.
+    #[inline(always)]
+    fn has_frame(&self) -> bool {
+        self.slot().stamp.load(Acquire) == self.stamp()
     }
 
     #[inline(always)]
@@ -118,7 +149,7 @@ impl Producer {
     /// # Safety
     /// The parts started as zeros, outlive the result, and have no other producer, ever.
     pub(super) unsafe fn new(parts: Parts) -> Self {
-        let at = Cursor { parts, slots: 0, bytes: 0 };
+        let at = Cursor::new(parts);
         Self { at, slot_limit: parts.slot_count, byte_limit: parts.data_bytes }
     }
 
@@ -136,20 +167,50 @@ impl Producer {
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
         let (payload, end) = self.at.place(length);
-        if (self.at.slots == self.slot_limit || end > self.byte_limit) && !self.find_room(end) {
+        let has_room = self.has_slot() && (length <= INLINE || end <= self.byte_limit);
+        if !has_room && !self.find_room(end) {
             return false;
         }
         // SAFETY: `place` stays inside the ring, and the consumer has freed these bytes.
         fill(unsafe { slice::from_raw_parts_mut(payload, length) });
-        let slot = self.at.slot();
+        self.at.bytes = end;
+        self.publish(&self.at.clone(), header, length);
+        true
+    }
+
+    /// [`Producer::push`] for at most [`INLINE`] bytes.
+    ///
+    /// # Safety
+    /// [`Producer::has_slot`] holds.
+    #[inline(always)]
+    pub(super) unsafe fn push_short(
+        &mut self,
+        header: Header,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        let at = self.at.clone();
+        // SAFETY: the consumer has freed the slot.
+        fill(unsafe { &mut (&mut *at.slot().inline.get())[..length] });
+        self.publish(&at, header, length);
+    }
+
+    /// Whether a frame of at most [`INLINE`] bytes is known to have room.
+    #[inline(always)]
+    pub(super) fn has_slot(&self) -> bool {
+        self.at.slots != self.slot_limit
+    }
+
+    /// `at` is a copy of the cursor, which the compiler need not load again after each store.
+    #[inline(always)]
+    fn publish(&mut self, at: &Cursor, header: Header, length: usize) {
+        let slot = at.slot();
         slot.words[0].store(header.words[0], Relaxed);
         slot.words[1].store(header.words[1], Relaxed);
         slot.shape.store((length as u32) << 8 | u32::from(header.kind), Relaxed);
-        slot.stamp.store(self.at.stamp(), Release); // acquired by `Consumer::has_frame`
-        prefetch::for_writing(self.at.slot_ahead(WRITE_AHEAD));
-        self.at.slots += 1;
-        self.at.bytes = end;
-        true
+        slot.stamp.store(at.stamp(), Release); // acquired by `Cursor::has_frame`
+        prefetch::for_writing(at.slot_ahead(WRITE_AHEAD));
+        self.at.slots = at.slots + 1;
     }
 
     #[cold]
@@ -161,7 +222,8 @@ impl Producer {
     }
 }
 
-pub(super) struct Consumer {
+/// The receiving end.
+pub struct Consumer {
     at: Cursor,
 }
 
@@ -169,24 +231,31 @@ impl Consumer {
     /// # Safety
     /// The parts started as zeros, outlive the result, and have no other consumer, ever.
     pub(super) unsafe fn new(parts: Parts) -> Self {
-        Self { at: Cursor { parts, slots: 0, bytes: 0 } }
+        Self { at: Cursor::new(parts) }
     }
 
     /// The number of frames taken so far.
     #[inline]
-    pub(super) fn taken(&self) -> u64 {
+    pub fn taken(&self) -> u64 {
         self.at.slots
     }
 
     /// The most frames that can be waiting.
     #[inline]
-    pub(super) fn capacity(&self) -> u64 {
+    pub fn capacity(&self) -> u64 {
         self.at.parts.slot_count
     }
 
     #[inline(always)]
-    pub(super) fn has_frame(&self) -> bool {
-        self.at.slot().stamp.load(Acquire) == self.at.stamp()
+    pub fn has_frame(&self) -> bool {
+        self.at.has_frame()
+    }
+
+    /// Starts fetching where the next long payload will begin, so that this miss overlaps its slot's.
+    #[inline(always)]
+    pub(super) fn expect_payload(&self) {
+        let offset = self.at.bytes & (self.at.parts.data_bytes - 1);
+        prefetch::for_reading(self.at.parts.data.as_ptr().wrapping_add(offset as usize));
     }
 
     /// The header words of the frame `distance` after the next, if it has arrived.
@@ -197,10 +266,55 @@ impl Consumer {
         has_arrived.then(|| [slot.words[0].load(Relaxed), slot.words[1].load(Relaxed)])
     }
 
+    /// Shows `read` a run of the next frames, for as long as they are of `kind` and have at most
+    /// [`INLINE`] bytes, and frees them. A break ends the run after its frame.
+    #[inline(always)]
+    pub fn pop_short(
+        &mut self,
+        kind: u8,
+        mut read: impl FnMut([u64; 2], &[u8]) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let (mut at, mut flow) = (self.at.clone(), ControlFlow::Continue(()));
+        let end = at.slots + RUN;
+        (1..READ_AHEAD).for_each(|distance| prefetch::for_reading(at.slot_ahead(distance)));
+        while flow.is_continue() && at.slots != end && at.has_frame() {
+            prefetch::for_reading(at.slot_ahead(READ_AHEAD));
+            // SAFETY: the frame has arrived, and is freed below.
+            let Some((words, payload)) = (unsafe { at.slot().as_short(kind) }) else { break };
+            flow = read(words, payload);
+            at.slots += 1;
+        }
+        self.at.slots = at.slots;
+        self.free_slots();
+        flow
+    }
+
+    /// Shows `read` the next frame, if it is such a one, and frees it unless that declines.
+    #[inline(always)]
+    pub fn pop_short_if<R>(
+        &mut self,
+        kind: u8,
+        read: impl FnOnce([u64; 2], &[u8]) -> Option<R>,
+    ) -> Option<R> {
+        let at = self.at.clone();
+        // SAFETY: the frame has arrived, and is freed below.
+        let (words, payload) = at.has_frame().then(|| unsafe { at.slot().as_short(kind) })??;
+        let result = read(words, payload)?;
+        prefetch::for_reading(at.slot_ahead(READ_AHEAD));
+        self.at.slots = at.slots + 1;
+        self.free_slots();
+        Some(result)
+    }
+
+    #[inline(always)]
+    fn free_slots(&self) {
+        self.at.freed().slots.store(self.at.slots, Release);
+    }
+
     /// Shows the next frame to `read`, in place, and frees it. Its payload is `None` if the
     /// length that the producer wrote is impossible.
     #[inline(always)]
-    pub(super) fn pop<R>(&mut self, read: impl FnOnce(Header, Option<&[u8]>) -> R) -> Option<R> {
+    pub fn pop<R>(&mut self, read: impl FnOnce(Header, Option<&[u8]>) -> R) -> Option<R> {
         self.pop_if(
             #[inline(always)]
             |header, payload| Some(read(header, payload)),
@@ -209,7 +323,7 @@ impl Consumer {
 
     /// The same, but the frame stays if `read` declines it.
     #[inline(always)]
-    pub(super) fn pop_if<R>(
+    pub fn pop_if<R>(
         &mut self,
         read: impl FnOnce(Header, Option<&[u8]>) -> Option<R>,
     ) -> Option<R> {
@@ -230,7 +344,7 @@ impl Consumer {
         self.at.slots += 1;
         self.at.bytes = placed.map_or(self.at.bytes, |(_, end)| end);
         self.at.freed().bytes.store(self.at.bytes, Release);
-        self.at.freed().slots.store(self.at.slots, Release);
+        self.free_slots();
         Some(result)
     }
 }

@@ -1,11 +1,10 @@
 //! A host whose members are all in this process. Member 0 receives.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::{Bell, Host, Inlets, Outlet};
+use super::{Bell, Consumer, Host, Inlets, Outlet};
 use crate::{Error, Header, Rank};
 
 const KEY: u64 = 7;
@@ -34,9 +33,8 @@ fn send(outlet: &mut Outlet, word: u64) -> bool {
 /// Polls as a lane does, and gives each frame's sender and word.
 fn poll(inlets: &mut Inlets) -> Vec<(Rank, u64)> {
     let mut arrived = Vec::new();
-    let deliver = |rank, header: Header, _: Option<&[u8]>| {
-        arrived.push((rank, header.words[0]));
-        ControlFlow::Continue(())
+    let deliver = |rank, ring: &mut Consumer| {
+        while ring.pop(|header, _| arrived.push((rank, header.words[0]))).is_some() {}
     };
     if inlets.needs_poll() {
         inlets.poll(deliver).unwrap();

@@ -1,0 +1,107 @@
+//! The first try of the commonest calls. Each accepts only arguments that are plainly good, and so
+//! has no error to make and calls nothing. On `None` nothing has happened, and the body takes over.
+
+use std::ffi::{c_int, c_void};
+
+use swath::raw::{Channel, Kind, Region, message};
+
+use crate::boundary::{Address, Handle, Object};
+use crate::environment::is_running;
+use crate::status::{StatusOut, convert_rank, convert_tag};
+use crate::{Comm, Datatype, Request, Status};
+
+/// # Safety
+/// The program leaves the buffer to the library until its operation completes.
+#[inline(always)]
+unsafe fn message(
+    buffer: *const c_void,
+    count: impl Into<i64>,
+    datatype: Handle<Datatype>,
+    comm: Handle<Comm>,
+) -> Option<(&'static Channel, Region)> {
+    let (address, count) = (Address(buffer.cast_mut().cast()), count.into().try_into().ok()?);
+    if address.is_special() {
+        std::hint::cold_path();
+        (count == 0).then_some(())?;
+    }
+    is_running().then_some(())?;
+    let datatype = Datatype::table().get(datatype)?.if_committed()?;
+    // SAFETY: the caller's promise.
+    let region = unsafe { datatype.dense_region(address.0, count) }?;
+    Some((Comm::table().get(comm)?.core.channel(), region))
+}
+
+/// # Safety
+/// The caller's duties under the MPI standard.
+#[inline(always)]
+pub(crate) unsafe fn send(
+    buffer: *const c_void,
+    count: impl Into<i64>,
+    datatype: Handle<Datatype>,
+    to: c_int,
+    tag: c_int,
+    comm: Handle<Comm>,
+    _: Kind,
+) -> Option<()> {
+    // SAFETY: the caller's promise.
+    let (channel, region) = unsafe { message(buffer, count, datatype, comm) }?;
+    message::send_directly(channel, &region, to, tag)
+}
+
+/// # Safety
+/// As for [`send`].
+#[inline(always)]
+pub(crate) unsafe fn isend(
+    buffer: *const c_void,
+    count: impl Into<i64>,
+    datatype: Handle<Datatype>,
+    peer: c_int,
+    tag: c_int,
+    comm: Handle<Comm>,
+    request: *mut Handle<Request>,
+    kind: Kind,
+) -> Option<()> {
+    // SAFETY: the caller's promise.
+    let ((channel, region), request) =
+        unsafe { (message(buffer, count, datatype, comm)?, request.as_mut()?) };
+    message::start_directly(channel, kind, &region, (peer, tag), |table, handle| {
+        table.note_address(handle, std::ptr::from_mut(request).addr());
+        *request = Handle::new(handle.to_bits());
+    })
+}
+
+/// # Safety
+/// As for [`send`].
+#[inline(always)]
+pub(crate) unsafe fn recv(
+    buffer: *const c_void,
+    count: impl Into<i64>,
+    datatype: Handle<Datatype>,
+    from: c_int,
+    tag: c_int,
+    comm: Handle<Comm>,
+    status: *mut Status,
+) -> Option<()> {
+    // SAFETY: the caller's promise.
+    let ((channel, region), status) =
+        unsafe { (message(buffer, count, datatype, comm)?, StatusOut::new(status)?) };
+    message::receive_directly(channel, &region, convert_rank(from), convert_tag(tag))
+        .map(|received| status.set(received))
+}
+
+/// # Safety
+/// As for [`send`].
+#[inline(always)]
+pub(crate) unsafe fn irecv(
+    buffer: *const c_void,
+    count: impl Into<i64>,
+    datatype: Handle<Datatype>,
+    from: c_int,
+    tag: c_int,
+    comm: Handle<Comm>,
+    request: *mut Handle<Request>,
+) -> Option<()> {
+    let (from, tag) = (convert_rank(from), convert_tag(tag));
+    // SAFETY: the caller's promise.
+    unsafe { isend(buffer, count, datatype, from, tag, comm, request, Kind::Receive) }
+}
