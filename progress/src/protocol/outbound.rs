@@ -71,12 +71,8 @@ impl Protocol {
             exposure.zip(self.network.as_mut()).into_iter().for_each(|(id, it)| it.withdraw(id));
             return false;
         }
-        let advance = match is_on_network {
-            true => 0,
-            false => {
-                self.send_pieces(to, ADVANCE, transfer, region, 0..ADVANCE_BYTES.min(region.len()))
-            }
-        };
+        let unasked = if self.is_local(to) { ADVANCE_BYTES.min(region.len()) } else { 0 };
+        let advance = self.send_pieces(to, ADVANCE, transfer, region, 0..unasked);
         self.outbound.insert(Outbound {
             advance,
             request: index,
@@ -168,7 +164,8 @@ impl Protocol {
                 .next_power_of_two()
                 .max(LEAST_SHARED_PIECE)
                 .min(outlet.payload_limit()),
-            _ => self.payload_limit,
+            Route::Network(_) => self.payload_limit,
+            Route::Left | Route::Lost => return part.start,
         };
         for offset in part.clone().step_by(piece) {
             let (header, length) =
