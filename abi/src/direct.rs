@@ -64,10 +64,10 @@ pub(crate) unsafe fn isend(
     // SAFETY: the caller's promise.
     let ((channel, region), request) =
         unsafe { (message(buffer, count, datatype, comm)?, request.as_mut()?) };
-    message::start_directly(channel, kind, &region, (peer, tag), |table, handle| {
-        table.note_address(handle, std::ptr::from_mut(request).addr());
-        *request = Handle::new(handle.to_bits());
-    })
+    let place = std::ptr::from_mut(request).addr();
+    *request =
+        Handle::new(message::start_directly(channel, kind, &region, (peer, tag), place)?.to_bits());
+    Some(())
 }
 
 /// # Safety

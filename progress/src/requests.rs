@@ -8,7 +8,7 @@ use swath_transport::Rank;
 
 use crate::lane::State;
 use crate::matching::Envelope;
-use crate::table::{Attachment, Table};
+use crate::table::Attachment;
 use crate::{
     ANY, Channel, Ending, Engine, Handle, Kind, Lanes, NOBODY, Operation, Outcome, Phase, Probed,
     Region,
@@ -53,11 +53,12 @@ impl Channel {
         peer: i32,
         tag: i32,
     ) -> Result<Handle, Refusal> {
-        let mut direct = None;
-        if peer != NOBODY {
-            self.start_directly(kind, &region, peer, tag, |_, handle| direct = Some(handle));
+        if peer != NOBODY
+            && let Some(handle) = self.start_directly(kind, &region, peer, tag, 0)
+        {
+            return Ok(handle);
         }
-        direct.map_or_else(|| self.start_in_turn(kind, region, peer, tag), Ok)
+        self.start_in_turn(kind, region, peer, tag)
     }
 
     #[inline(never)]
@@ -73,8 +74,8 @@ impl Channel {
         Ok(handle)
     }
 
-    /// [`Channel::start`] with no call, in the commonest cases: `issue` then gets the handle.
-    /// `peer` is not [`NOBODY`].
+    /// [`Channel::start`] with no call, in the commonest cases. `peer` is not [`NOBODY`], and
+    /// `place` is the address at which the caller will keep the handle.
     #[inline(always)]
     pub fn start_directly(
         &self,
@@ -82,14 +83,14 @@ impl Channel {
         region: &Region,
         peer: i32,
         tag: i32,
-        issue: impl FnOnce(&Table, Handle),
-    ) -> Option<()> {
+        place: usize,
+    ) -> Option<Handle> {
         let (region, address) = (region.if_contiguous()?, (peer, tag));
         self.lane.alone(
             #[inline(always)]
             |threads, State { protocol, .. }| match kind {
-                Kind::Receive => protocol.post_directly(threads, self, region, address, issue),
-                Kind::Send => protocol.start_send_directly(threads, self, &region, address, issue),
+                Kind::Receive => protocol.post_directly(threads, self, region, address, place),
+                Kind::Send => protocol.start_send_directly(threads, self, &region, address, place),
                 _ => None,
             },
         )

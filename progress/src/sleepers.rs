@@ -5,7 +5,7 @@
 //! afterwards. Both steps are sequentially consistent, so one of the two sees the other.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::time::Duration;
 
 use swath_transport::shm::Host;
@@ -37,7 +37,7 @@ impl Epoch {
             .is_ok()
     }
 
-    pub(crate) fn stands_at(&self, announced: u32) -> bool {
+    fn stands_at(&self, announced: u32) -> bool {
         self.0.load(SeqCst) == announced
     }
 }
@@ -45,12 +45,16 @@ impl Epoch {
 pub(crate) struct Sleepers {
     pub(crate) epoch: Epoch,
     has_watchman: AtomicBool,
+    /// These two spare a thread that has just woken the system calls to wake itself.
+    is_watchman_asleep: AtomicBool,
+    on_futex: AtomicU32,
     host: Option<Arc<Host>>,
 }
 
 impl Sleepers {
     pub(crate) fn new(host: Option<Arc<Host>>) -> Self {
-        Self { epoch: Epoch::default(), has_watchman: AtomicBool::new(false), host }
+        let (epoch, has_watchman, is_watchman_asleep, on_futex) = Default::default();
+        Self { epoch, has_watchman, is_watchman_asleep, on_futex, host }
     }
 
     #[inline(always)]
@@ -62,11 +66,15 @@ impl Sleepers {
 
     #[cold]
     fn wake_all(&self) {
-        if self.epoch.advance() && !crate::sync::is_alone() {
+        if !self.epoch.advance() {
+            return;
+        }
+        fence(SeqCst); // either we see a sleeper below, or it sees the new epoch
+        if self.on_futex.load(Relaxed) > 0 {
             let _ = futex::wake(&self.epoch.0, futex::Flags::PRIVATE, i32::MAX as u32);
-            if let Some(host) = self.host.as_ref().filter(|_| self.has_watchman.load(SeqCst)) {
-                host.ring_own_bell();
-            }
+        }
+        if let Some(host) = self.host.as_ref().filter(|_| self.is_watchman_asleep.load(Relaxed)) {
+            host.ring_own_bell();
         }
     }
 
@@ -82,10 +90,23 @@ impl Sleepers {
         self.wake();
     }
 
+    /// For the watchman: calls `sleep` unless the announcement has been answered.
+    pub(crate) fn watch(&self, announced: u32, sleep: impl FnOnce()) {
+        self.is_watchman_asleep.store(true, Relaxed);
+        fence(SeqCst);
+        if self.epoch.stands_at(announced) {
+            sleep();
+        }
+        self.is_watchman_asleep.store(false, Relaxed);
+    }
+
     /// For a sleeper that is not the watchman.
     pub(crate) fn sleep(&self, announced: u32, limit: Duration) {
         let limit = limit.try_into().expect("the limit is short");
+        self.on_futex.fetch_add(1, Relaxed);
+        fence(SeqCst);
         let _ = futex::wait(&self.epoch.0, futex::Flags::PRIVATE, announced, Some(&limit));
+        self.on_futex.fetch_sub(1, Relaxed);
         fence(Acquire);
     }
 }

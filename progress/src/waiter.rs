@@ -189,9 +189,7 @@ impl Patience {
             Rest::Nap => NAP,
             Rest::Sleep => Duration::from_nanos(TICK),
         };
-        if sleepers.epoch.stands_at(announced) {
-            sleep_on_descriptors(engine, limit);
-        }
+        sleepers.watch(announced, || sleep_on_descriptors(engine, limit));
     }
 
     fn rise(&mut self, engine: &Engine) {

@@ -46,7 +46,10 @@ impl SendBuffer {
             buffer.ok_or_else(|| Error::new(ErrorClass::Buffer, "no buffer is attached"))?.clone();
         let length = region.len();
         channel.engine.poll_among(channel.lanes()); // returns the room of copies that have left
-        buffer.reserve(length)?;
+        buffer.reserve(length).or_else(|_| {
+            channel.engine.poll(); // the process's buffer serves every lane
+            buffer.reserve(length)
+        })?;
         let (bytes, copy) = packed_copy(region);
         let handle =
             start(channel, Kind::Send, copy, to, tag).inspect_err(|_| buffer.refund(length))?;

@@ -3,7 +3,7 @@
 //! A peer is a rank, [`NOBODY`] or, for a source, [`ANY`]. Whoever made a region vouches for its
 //! memory until the call returns or the request has been harvested.
 
-use swath_progress::{ANY, Channel, Ending, Handle, Kind, NOBODY, Outcome, Refusal, Region, Table};
+use swath_progress::{ANY, Channel, Ending, Handle, Kind, NOBODY, Outcome, Refusal, Region};
 
 use super::external::Completer;
 use crate::completion::{Completion, refused, stall, wait_for};
@@ -46,18 +46,18 @@ fn is_plain(channel: &Channel, kind: Kind, peer: i32, tag: i32) -> bool {
     }
 }
 
-/// [`start`] with no call, in the commonest cases: `issue` then gets the handle. `None` leaves the
-/// rest, and errors, to that.
+/// [`start`] with no call, in the commonest cases. `None` leaves the rest, and errors, to that.
+/// `place` is the address at which the caller will keep the handle.
 #[inline(always)]
 pub fn start_directly(
     channel: &Channel,
     kind: Kind,
     region: &Region,
     (peer, tag): (i32, i32),
-    issue: impl FnOnce(&Table, Handle),
-) -> Option<()> {
+    place: usize,
+) -> Option<Handle> {
     is_plain(channel, kind, peer, tag).then_some(())?;
-    channel.start_directly(kind, region, peer, tag, issue)
+    channel.start_directly(kind, region, peer, tag, place)
 }
 
 /// The same for a standard [`send`].

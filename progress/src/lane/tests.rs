@@ -160,3 +160,19 @@ fn a_long_message_arrives_whole_whether_or_not_its_advance_is_kept() {
         }
     }
 }
+
+#[test]
+fn a_receive_does_not_end_before_its_sender_can_learn_of_it() {
+    let [sender, receiver] = engines().map(|engine| channel(engine, 0));
+    while !receiver.lane.enter().wants_room() {
+        start(&receiver, Kind::Send, 0, 1, 0);
+    }
+    let (receive, _) = start(&receiver, Kind::Receive, 0, 0, 0);
+    let (send, _) = start(&sender, Kind::SynchronousSend, 1, 0, 0);
+    receiver.engine.poll();
+    while !receiver.engine.table().is_finished(receive) {
+        assert!(sender.engine.poll() | receiver.engine.poll());
+    }
+    sender.engine.poll();
+    assert!(sender.engine.table().is_finished(send));
+}

@@ -14,7 +14,7 @@ use super::sending::envelope_from;
 use crate::channel::ChannelState;
 use crate::matching::Envelope;
 use crate::sync::Threads;
-use crate::table::{Stage, Table};
+use crate::table::Stage;
 use crate::{Channel, Ending, Handle, Kind, Operation, Outcome, Phase, Region};
 
 /// All that a short message needs in order to leave now.
@@ -68,7 +68,7 @@ impl Protocol {
         Some(())
     }
 
-    /// The same, with a request that has finished. `issue` gets its handle.
+    /// The same, with a request that has finished.
     #[inline(always)]
     pub(crate) fn start_send_directly(
         &mut self,
@@ -76,8 +76,8 @@ impl Protocol {
         channel: &Channel,
         region: &Region,
         (to, tag): (i32, i32),
-        issue: impl FnOnce(&Table, Handle),
-    ) -> Option<()> {
+        place: usize,
+    ) -> Option<Handle> {
         let clearance = Clearance::of(&mut self.peers, channel, region.len(), (to, tag))?;
         let (table, lane) = (self.table, self.lane);
         let index = table.take_free(threads, lane)?;
@@ -85,10 +85,11 @@ impl Protocol {
         let operation = Operation { channel, region: Region::EMPTY, peer: to, tag };
         table.slot(index).set_outcome(Outcome::empty(Ending::Done));
         // SAFETY: the slot has just been taken.
-        issue(table, unsafe { table.fill(index, lane, Kind::Send, operation, Phase::Done) });
+        let handle = unsafe { table.fill(index, lane, Kind::Send, operation, Phase::Done) };
+        table.entry(index).note_address(place);
         self.finished.note(index);
         clearance.send(region, &mut self.counters.shared_eager);
-        Some(())
+        Some(handle)
     }
 
     #[inline(always)]
@@ -98,8 +99,8 @@ impl Protocol {
         channel: &Channel,
         region: Region,
         (source, tag): (i32, i32),
-        issue: impl FnOnce(&Table, Handle),
-    ) -> Option<()> {
+        place: usize,
+    ) -> Option<Handle> {
         if self.is_watchful || !self.unexpected.is_empty() || !self.posted.has_room() {
             return None;
         }
@@ -108,10 +109,11 @@ impl Protocol {
         let operation =
             Operation { channel: channel.clone_for(threads), region, peer: source, tag };
         // SAFETY: the slot has just been taken.
-        issue(table, unsafe { table.fill(index, lane, Kind::Receive, operation, Phase::Active) });
+        let handle = unsafe { table.fill(index, lane, Kind::Receive, operation, Phase::Active) };
+        table.entry(index).note_address(place);
         table.slot(index).stage.set(Stage::Posted);
         self.posted.post_with_room(table, Envelope { context, source, tag }, index);
-        Some(())
+        Some(handle)
     }
 
     /// Receives into a short buffer with no request, if the message is there or comes within

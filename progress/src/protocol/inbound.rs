@@ -63,6 +63,22 @@ impl Protocol {
         self.table.slot(index).stage.set(Stage::Committed);
         let is_readable = offer.is_exposed != 0 && self.memory_of(index, wanted).is_some();
         let transfer = self.inbound.vacant_key() as u32;
+        // The answer must leave first: the advance may finish the receive, and with it all polling.
+        if is_fresh
+            && wanted > 0
+            && outcome.ending == Ending::Done
+            && self.is_local(from)
+            && self.peer(from).backlog.is_empty()
+            && self.transmit(
+                from,
+                inbound.acceptance(ACCEPT_REST, transfer),
+                Payload::Bytes(&[]),
+                Pace::Packed,
+            )
+        {
+            self.peer(from).advanced = Some(self.inbound.insert(inbound) as u32);
+            return;
+        }
         let queued = match self.peer(from).route {
             Route::Left | Route::Lost => {
                 return self
@@ -75,10 +91,6 @@ impl Protocol {
             Route::Network(_) if is_readable => {
                 inbound.way = Way::ToBeRead;
                 Queued::Read(transfer)
-            }
-            Route::Shared(_) if is_fresh && outcome.ending == Ending::Done => {
-                self.peer(from).advanced = Some(transfer);
-                Queued::Control(inbound.acceptance(ACCEPT_REST, transfer))
             }
             _ => Queued::Control(inbound.acceptance(ACCEPT, transfer)),
         };

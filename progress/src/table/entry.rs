@@ -100,6 +100,11 @@ impl Entry {
         (state & (FINISHED | LIST) == FINISHED).then(|| Handle::live(state as u32))
     }
 
+    #[inline(always)]
+    pub(crate) fn note_address(&self, address: usize) {
+        self.cookie.store(address as u32, Relaxed);
+    }
+
     /// The ready list that holds or awaits the request; zero for none.
     #[inline(always)]
     pub(crate) fn list(&self) -> u16 {

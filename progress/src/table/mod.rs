@@ -292,7 +292,7 @@ impl Table {
     /// Records where the caller keeps the handle, which spares a search for it.
     #[inline(always)]
     pub fn note_address(&self, handle: Handle, address: usize) {
-        self.entry(handle.index()).cookie.store(address as u32, Relaxed);
+        self.entry(handle.index()).note_address(address);
     }
 
     /// Ends a finished request: a persistent one becomes idle, and any other is released.
