@@ -4,6 +4,8 @@
 
 use std::{ptr, slice, sync::Arc};
 
+use swath_transport::shm::{BULK_BYTES, copy_long};
+
 use crate::layout::{Layout, copy_bytes};
 
 /// The bytes staged at a time between two laid-out regions; they stay in the first-level cache.
@@ -100,6 +102,9 @@ impl Region {
         // SAFETY: the range is inside the region, whose maker vouched for it.
         unsafe {
             match &self.layout {
+                None if from.len() >= BULK_BYTES => {
+                    copy_long(from, slice::from_raw_parts_mut(self.base.add(offset), from.len()));
+                }
                 None => copy_bytes(from.as_ptr(), self.base.add(offset), from.len()),
                 Some(layout) => layout.unpack(self.base, offset, from),
             }

@@ -129,7 +129,7 @@ impl Turn<'_> {
                 protocol.foresee(inlets);
             }
             let awaited = awaited.map_or(NONE, Handle::index);
-            let polled = inlets.poll(|from, ring| protocol.read_ring(from, ring, awaited));
+            let polled = inlets.poll(|from, frames| protocol.read_ring(from, frames, awaited));
             if let Err((rank, error)) = polled {
                 protocol.discovered.push(Departure::lost(rank, error));
             }
@@ -156,8 +156,8 @@ impl Turn<'_> {
         inlets.expect_payload();
         inlets.take_first(
             #[inline(always)]
-            |from, ring| {
-                ring.pop_if(
+            |from, frames| {
+                frames.pop_if(
                     #[inline(always)]
                     |header, bytes| protocol.take_frame(pattern, region, from, header, bytes?),
                 )

@@ -136,8 +136,8 @@ impl Protocol {
         for _ in 0..looks {
             let taken = inlets.take_first(
                 #[inline(always)]
-                |from, ring| {
-                    ring.pop_short_if(
+                |from, frames| {
+                    frames.ring.pop_short_if(
                         EAGER,
                         #[inline(always)]
                         |words, bytes| {

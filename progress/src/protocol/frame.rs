@@ -67,6 +67,14 @@ impl<'a> Payload<'a> {
         }
     }
 
+    /// With what follows it in its message.
+    pub(super) fn rest(self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Part { region, offset, .. } => region.len() - offset,
+        }
+    }
+
     #[inline(always)]
     pub(super) fn copy_into(self, into: &mut [u8]) {
         match self {

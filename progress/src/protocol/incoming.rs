@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 
 use bytemuck::try_pod_read_unaligned;
 use swath_transport::network::Events;
-use swath_transport::shm::{Consumer, Inlets, prefetch};
+use swath_transport::shm::{Frames, Inlets, prefetch};
 use swath_transport::{Error, Header, Rank};
 
 use super::Protocol;
@@ -25,13 +25,13 @@ const NEGATIVE: Malformed = "the source or tag is negative";
 impl Protocol {
     /// Delivers the frames of a ring. Stops early once the request at `awaited` has matched.
     #[inline(never)]
-    pub(crate) fn read_ring(&mut self, from: Rank, ring: &mut Consumer, awaited: u32) {
+    pub(crate) fn read_ring(&mut self, from: Rank, frames: &mut Frames, awaited: u32) {
         // One lap holds all that had arrived, and a flood cannot keep us here.
-        let end = ring.taken() + ring.capacity();
-        while self.read_short_messages(from, ring, awaited).is_continue()
-            && ring.taken() < end
-            && ring.has_frame()
-            && self.read_frame(from, ring) != Some(awaited)
+        let end = frames.ring.taken() + frames.ring.capacity();
+        while self.read_short_messages(from, frames, awaited).is_continue()
+            && frames.ring.taken() < end
+            && frames.ring.has_frame()
+            && self.read_frame(from, frames) != Some(awaited)
         {}
     }
 
@@ -39,12 +39,12 @@ impl Protocol {
     fn read_short_messages(
         &mut self,
         from: Rank,
-        ring: &mut Consumer,
+        frames: &mut Frames,
         awaited: u32,
     ) -> ControlFlow<()> {
         let mut cost = 0;
         self.is_stirred = true;
-        let flow = ring.pop_short(
+        let flow = frames.ring.pop_short(
             frame::EAGER,
             #[inline(always)]
             |words, bytes| {
@@ -68,8 +68,8 @@ impl Protocol {
     }
 
     #[inline(never)]
-    fn read_frame(&mut self, from: Rank, ring: &mut Consumer) -> Option<u32> {
-        ring.pop(|header, payload| self.deliver(from, header, payload)).flatten()
+    fn read_frame(&mut self, from: Rank, frames: &mut Frames) -> Option<u32> {
+        frames.pop_if(|header, payload| Some(self.deliver(from, header, payload))).flatten()
     }
 
     /// Returns the request that the frame finished, if it was a whole message that matched.

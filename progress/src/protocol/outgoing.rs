@@ -40,10 +40,17 @@ impl Protocol {
         pace: Pace,
     ) -> bool {
         match &mut self.peer(rank).route {
-            Route::Shared(outlet) => match payload.as_slice().filter(|it| it.len() >= BULK_BYTES) {
-                Some(bytes) => outlet.send_bulk(header, bytes),
-                None => outlet.send(header, payload.len(), |into| payload.copy_into(into)),
-            },
+            Route::Shared(outlet) if payload.len() < BULK_BYTES => {
+                outlet.send(header, payload.len(), |into| payload.copy_into(into))
+            }
+            Route::Shared(outlet) => outlet.send_bulk(
+                header,
+                (payload.len(), payload.rest()),
+                |into, copy| match payload.as_slice() {
+                    Some(bytes) => copy(bytes, into),
+                    None => payload.copy_into(into),
+                },
+            ),
             Route::Network(_) => {
                 let result = self.transmit_on_network(rank, header, payload, pace);
                 self.or_lose(rank, result).unwrap_or(false)

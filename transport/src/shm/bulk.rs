@@ -7,6 +7,8 @@
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Instant;
 
+use super::copy_long;
+
 /// Below this, memory's latency outweighs what streaming saves (row latency/4096).
 pub const BULK_BYTES: usize = 2048;
 /// One copy in this many is timed. More often follows a move sooner, and costs more of the
@@ -48,7 +50,7 @@ impl Copier {
 
 fn copy(streams: bool, from: &[u8], into: &mut [u8]) {
     let streamed = if streams { stream(from, into) } else { 0 };
-    into[streamed..].copy_from_slice(&from[streamed..]);
+    copy_long(&from[streamed..], &mut into[streamed..]);
 }
 
 /// Returns how many bytes it has copied.

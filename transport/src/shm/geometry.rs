@@ -1,4 +1,4 @@
-//! Where everything lies in the host's file: the directory first, then the rings.
+//! Where everything lies in the host's file: the directory, the rings and then the shuttles.
 
 use std::ptr::NonNull;
 
@@ -47,6 +47,8 @@ pub(super) struct Geometry {
     members: usize,
     slot_count: usize,
     data_bytes: usize,
+    /// Zero for none.
+    pub(super) shuttle_bytes: usize,
 }
 
 fn whole_pages(bytes: usize) -> usize {
@@ -56,13 +58,13 @@ fn whole_pages(bytes: usize) -> usize {
 impl Geometry {
     /// Long rings let a stream run further ahead; short ones keep an all-to-all within 16 MiB.
     pub(super) fn new(members: usize) -> Self {
-        let (slot_count, data_kib) = match members {
-            ..=4 => (512, 1024),
-            5..=16 => (512, 256),
-            17..=64 => (128, 64),
-            _ => (64, 16),
+        let (slot_count, data_kib, shuttle_kib) = match members {
+            ..=4 => (512, 1024, 256),
+            5..=16 => (512, 256, 128),
+            17..=64 => (128, 64, 0),
+            _ => (64, 16, 0),
         };
-        Self { members, slot_count, data_bytes: data_kib << 10 }
+        Self { members, slot_count, data_bytes: data_kib << 10, shuttle_bytes: shuttle_kib << 10 }
     }
 
     pub(super) fn directory_bytes(self) -> usize {
@@ -78,8 +80,14 @@ impl Geometry {
         self.directory_bytes() as u64 + rings_before as u64 * self.ring_bytes() as u64
     }
 
+    /// The same from either of the two members.
+    pub(super) fn shuttle_offset(self, lane: usize, one: usize, other: usize) -> u64 {
+        let before = (lane * self.members + one.min(other)) * self.members + one.max(other);
+        self.ring_offset(LANES, 0, 0) + before as u64 * whole_pages(self.shuttle_bytes) as u64
+    }
+
     pub(super) fn file_bytes(self) -> u64 {
-        self.ring_offset(LANES, 0, 0)
+        self.shuttle_offset(LANES, 0, 0)
     }
 
     /// # Safety

@@ -3,7 +3,8 @@
 //! A member holds a lock on one byte of the file. The kernel drops it when the process ends, and
 //! only then, so a stopped or busy rank is never taken for dead.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex};
@@ -14,6 +15,7 @@ use rustix::process::{Flock, FlockOffsetType, FlockType, fcntl_getlk};
 use super::alarm::{FRAME, Fences, ROOM};
 use super::geometry::{Geometry, MEMBER_LIMIT, Member, RingHead, Roster};
 use super::ring::Parts;
+use super::shuttle::{self, Shuttle};
 use super::{Bell, LANES};
 use crate::{Error, Mapping, Rank};
 
@@ -45,6 +47,8 @@ pub struct Host {
 struct Books {
     /// Each end of a ring is handed out once: `(lane, peer, direction)`.
     opened: HashSet<(usize, usize, Direction)>,
+    /// By lane and peer.
+    shuttles: HashMap<(usize, usize), Arc<Shuttle>>,
     next_checked: usize,
     departures_seen: u32,
     reported: HashSet<usize>,
@@ -160,6 +164,27 @@ impl Host {
         // SAFETY: the mapping has `ring_bytes`.
         let parts = unsafe { self.geometry.ring_parts(mapping.base().cast()) };
         Ok((MappedRing(mapping), parts))
+    }
+
+    /// An end of the shuttle to `peer`, if there is one. It goes with an end of their ring.
+    pub(super) fn open_shuttle(
+        &self,
+        lane: usize,
+        peer: usize,
+    ) -> Result<Option<shuttle::End>, Error> {
+        let bytes = self.geometry.shuttle_bytes;
+        if bytes == 0 || peer == self.own {
+            return Ok(None);
+        }
+        let shuttle = match self.books.lock().expect("not poisoned").shuttles.entry((lane, peer)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(place) => {
+                let offset = self.geometry.shuttle_offset(lane, self.own, peer);
+                let memory = Mapping::shared(self.file.as_fd(), offset, bytes)?;
+                place.insert(Arc::new(Shuttle::new(memory, bytes, self.own < peer))).clone()
+            }
+        };
+        Ok(Some(shuttle::End::new(shuttle)))
     }
 
     /// Wakes `member` if it sleeps until `event`, which the caller has just caused.

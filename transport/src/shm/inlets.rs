@@ -12,15 +12,40 @@ use super::alarm::ROOM;
 use super::geometry::{Door, Member};
 use super::host::{Direction, Host, MappedRing};
 use super::ring::Consumer;
-use crate::{Error, Rank};
+use super::shuttle;
+use crate::{Error, Header, Rank};
 
 /// Polling this many rings is cheaper than making their senders knock.
 const ALWAYS_POLLED: usize = 8;
 /// A ring that stays empty for this many polls is parked. Parking costs a system call.
 const POLLS_PER_SWEEP: u32 = 4096;
 
+/// The frames from one sender. Short ones can be read from its ring directly.
+pub struct Frames {
+    pub ring: Consumer,
+    shuttle: Option<shuttle::End>,
+}
+
+impl Frames {
+    /// Shows the next frame to `read`, in place, and frees it unless that declines. Its payload is
+    /// `None` if the length that the sender wrote is impossible.
+    #[inline(always)]
+    pub fn pop_if<R>(
+        &mut self,
+        read: impl FnOnce(Header, Option<&[u8]>) -> Option<R>,
+    ) -> Option<R> {
+        self.ring.pop_if(
+            #[inline(always)]
+            |header, payload| match &mut self.shuttle {
+                Some(shuttle) => shuttle.unload(header, payload, read),
+                None => read(header, payload),
+            },
+        )
+    }
+}
+
 struct Inlet {
-    consumer: Consumer,
+    frames: Frames,
     rank: Rank,
     sender: NonNull<Member>,
     taken_at_sweep: u64,
@@ -71,7 +96,7 @@ impl Inlets {
     /// Whether a poll would find anything.
     #[inline(always)]
     pub fn has_news(&self) -> bool {
-        self.polled.iter().any(|inlet| inlet.consumer.has_frame())
+        self.polled.iter().any(|inlet| inlet.frames.ring.has_frame())
             || self.door().knocked.load(Relaxed) != 0
     }
 
@@ -83,13 +108,13 @@ impl Inlets {
 
     /// Gives `read` each ring that has frames, with its sender.
     #[inline(always)]
-    pub fn poll(&mut self, mut read: impl FnMut(Rank, &mut Consumer)) -> Result<(), (Rank, Error)> {
+    pub fn poll(&mut self, mut read: impl FnMut(Rank, &mut Frames)) -> Result<(), (Rank, Error)> {
         if self.door().knocked.load(Relaxed) != 0 {
             self.answer_door()?;
         }
-        for Inlet { consumer, rank, sender, .. } in &mut self.polled {
-            if consumer.has_frame() {
-                read(*rank, consumer);
+        for Inlet { frames, rank, sender, .. } in &mut self.polled {
+            if frames.ring.has_frame() {
+                read(*rank, frames);
                 report_room(&self.host, *sender);
             }
         }
@@ -103,13 +128,13 @@ impl Inlets {
     pub fn preview(&self, limit: u64) -> impl Iterator<Item = [u64; 2]> {
         self.polled
             .iter()
-            .flat_map(move |it| (0..limit).map_while(|at| it.consumer.words_ahead(at)))
+            .flat_map(move |it| (0..limit).map_while(|at| it.frames.ring.words_ahead(at)))
     }
 
     /// For each look of a wait whose message may be too long for a slot.
     #[inline(always)]
     pub fn expect_payload(&self) {
-        self.polled.iter().take(ALWAYS_POLLED).for_each(|inlet| inlet.consumer.expect_payload());
+        self.polled.iter().take(ALWAYS_POLLED).for_each(|inlet| inlet.frames.ring.expect_payload());
     }
 
     /// Gives `take` the first ring that has a frame, with its sender. `Ready(None)` means that a
@@ -117,17 +142,17 @@ impl Inlets {
     #[inline(always)]
     pub fn take_first<R>(
         &mut self,
-        take: impl FnOnce(Rank, &mut Consumer) -> Option<R>,
+        take: impl FnOnce(Rank, &mut Frames) -> Option<R>,
     ) -> Poll<Option<R>> {
         if self.door().knocked.load(Relaxed) != 0 || self.polled.len() > ALWAYS_POLLED {
             return Poll::Ready(None);
         }
-        let Some(Inlet { consumer, rank, sender, .. }) =
-            self.polled.iter_mut().find(|it| it.consumer.has_frame())
+        let Some(Inlet { frames, rank, sender, .. }) =
+            self.polled.iter_mut().find(|it| it.frames.ring.has_frame())
         else {
             return Poll::Pending;
         };
-        let taken = take(*rank, consumer);
+        let taken = take(*rank, frames);
         report_room(&self.host, *sender);
         Poll::Ready(taken)
     }
@@ -152,12 +177,14 @@ impl Inlets {
         if let Some(parked) = self.parked.iter().position(|inlet| inlet.rank == rank) {
             self.polled.push(self.parked.swap_remove(parked));
         } else if self.polled.iter().all(|inlet| inlet.rank != rank) {
+            let shuttle =
+                self.host.open_shuttle(self.lane, position).map_err(|error| (rank, error))?;
             let opened = self.host.open_ring(self.lane, Direction::From, position);
             let (ring, parts) = opened.map_err(|error| (rank, error))?;
             // SAFETY: `open_ring` gives this end out once, and `ring` is kept beside it.
-            let consumer = unsafe { Consumer::new(parts) };
+            let frames = Frames { ring: unsafe { Consumer::new(parts) }, shuttle };
             let sender = NonNull::from(self.host.member(position));
-            self.polled.push(Inlet { consumer, rank, sender, taken_at_sweep: 0, ring });
+            self.polled.push(Inlet { frames, rank, sender, taken_at_sweep: 0, ring });
         }
         Ok(())
     }
@@ -170,7 +197,7 @@ impl Inlets {
         }
         self.polls_until_sweep = POLLS_PER_SWEEP;
         let is_quiet = |inlet: &mut Inlet| {
-            let taken = inlet.consumer.taken();
+            let taken = inlet.frames.ring.taken();
             std::mem::replace(&mut inlet.taken_at_sweep, taken) == taken
         };
         let quiet: Vec<Inlet> = self.polled.extract_if(.., is_quiet).collect();
@@ -181,7 +208,8 @@ impl Inlets {
         // Either a sender sees that it must knock, or we see its frame.
         self.host.fences.heavy();
         for inlet in quiet {
-            let list = if inlet.consumer.has_frame() { &mut self.polled } else { &mut self.parked };
+            let list =
+                if inlet.frames.ring.has_frame() { &mut self.polled } else { &mut self.parked };
             list.push(inlet);
         }
     }

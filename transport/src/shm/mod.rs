@@ -7,21 +7,24 @@
 mod alarm;
 mod bell;
 mod bulk;
+mod copy;
 mod geometry;
 mod host;
 mod inlets;
 mod outlet;
 pub mod prefetch;
 mod ring;
+mod shuttle;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
 pub use bell::Bell;
 pub use bulk::BULK_BYTES;
+pub use copy::copy_long;
 pub use host::{Fate, Host};
-pub use inlets::Inlets;
+pub use inlets::{Frames, Inlets};
 pub use outlet::{Outlet, Vacancy};
-pub use ring::{Consumer, INLINE};
+pub use ring::INLINE;
 
 /// The most lanes that a rank opens.
 pub const LANES: usize = 8;

@@ -6,9 +6,11 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use super::alarm::{FRAME, Fences};
 use super::bulk::Copier;
+use super::copy::copy_long;
 use super::geometry::Member;
 use super::host::{Direction, Host, MappedRing};
 use super::ring::{INLINE, Producer};
+use super::shuttle;
 use crate::sync::fence;
 use crate::{Error, Header};
 
@@ -18,6 +20,7 @@ pub struct Outlet {
     receiver: NonNull<Member>,
     fences: Fences,
     copier: Copier,
+    shuttle: Option<shuttle::End>,
     lane: usize,
     host: Arc<Host>,
 }
@@ -43,12 +46,13 @@ impl Vacancy<'_> {
 impl Outlet {
     /// Opens the ring to the member at `position`; once for each lane and member.
     pub fn open(host: &Arc<Host>, lane: usize, position: usize) -> Result<Self, Error> {
+        let shuttle = host.open_shuttle(lane, position)?;
         let (ring, parts) = host.open_ring(lane, Direction::To, position)?;
         // SAFETY: `open_ring` gives this end out once, and `ring` is kept beside it.
         let producer = unsafe { Producer::new(parts) };
         let receiver = NonNull::from(host.member(position));
-        let copier = Copier::default();
-        Ok(Self { producer, ring, receiver, fences: host.fences, copier, lane, host: host.clone() })
+        let (copier, fences, host) = (Copier::default(), host.fences, host.clone());
+        Ok(Self { producer, ring, receiver, fences, copier, shuttle, lane, host })
     }
 
     #[inline]
@@ -76,11 +80,23 @@ impl Outlet {
         (length <= INLINE && self.producer.has_slot()).then_some(Vacancy { outlet: self, length })
     }
 
-    /// [`Outlet::send`] for a payload of at least [`BULK_BYTES`](super::BULK_BYTES).
+    /// [`Outlet::send`] for at least [`BULK_BYTES`](super::BULK_BYTES), which are the first `length`
+    /// of a message's `rest`. `fill` is given the best way to copy.
     #[inline(never)]
-    pub fn send_bulk(&mut self, header: Header, payload: &[u8]) -> bool {
-        let is_sent =
-            self.producer.push(header, payload.len(), |into| self.copier.copy(payload, into));
+    pub fn send_bulk(
+        &mut self,
+        header: Header,
+        (length, rest): (usize, usize),
+        fill: impl FnOnce(&mut [u8], &mut dyn FnMut(&[u8], &mut [u8])),
+    ) -> bool {
+        let fill = |into: &mut [u8], is_in_cache| match is_in_cache {
+            true => fill(into, &mut copy_long),
+            false => fill(into, &mut |from, into| self.copier.copy(from, into)),
+        };
+        let is_sent = match self.shuttle.as_mut().filter(|shuttle| shuttle.is_held()) {
+            Some(shuttle) => shuttle.push(&mut self.producer, header, (length, rest), fill),
+            None => self.producer.push(header, length, |into| fill(into, false)),
+        };
         self.announce(is_sent)
     }
 

@@ -311,19 +311,10 @@ impl Consumer {
         self.at.freed().slots.store(self.at.slots, Release);
     }
 
-    /// Shows the next frame to `read`, in place, and frees it. Its payload is `None` if the
-    /// length that the producer wrote is impossible.
+    /// Shows the next frame to `read`, in place, and frees it unless that declines. Its payload is
+    /// `None` if the length that the producer wrote is impossible.
     #[inline(always)]
-    pub fn pop<R>(&mut self, read: impl FnOnce(Header, Option<&[u8]>) -> R) -> Option<R> {
-        self.pop_if(
-            #[inline(always)]
-            |header, payload| Some(read(header, payload)),
-        )
-    }
-
-    /// The same, but the frame stays if `read` declines it.
-    #[inline(always)]
-    pub fn pop_if<R>(
+    pub(super) fn pop_if<R>(
         &mut self,
         read: impl FnOnce(Header, Option<&[u8]>) -> Option<R>,
     ) -> Option<R> {

@@ -1,10 +1,11 @@
 //! A host whose members are all in this process. Member 0 receives.
 
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::{Bell, Consumer, Host, Inlets, Outlet};
+use super::{Bell, Frames, Host, Inlets, Outlet};
 use crate::{Error, Header, Rank};
 
 const KEY: u64 = 7;
@@ -33,8 +34,10 @@ fn send(outlet: &mut Outlet, word: u64) -> bool {
 /// Polls as a lane does, and gives each frame's sender and word.
 fn poll(inlets: &mut Inlets) -> Vec<(Rank, u64)> {
     let mut arrived = Vec::new();
-    let deliver = |rank, ring: &mut Consumer| {
-        while ring.pop(|header, _| arrived.push((rank, header.words[0]))).is_some() {}
+    let deliver = |rank, frames: &mut Frames| {
+        while let Some(word) = frames.pop_if(|header, _| Some(header.words[0])) {
+            arrived.push((rank, word));
+        }
     };
     if inlets.needs_poll() {
         inlets.poll(deliver).unwrap();
@@ -84,4 +87,51 @@ fn room_in_a_full_ring_wakes_its_sender() {
     assert!(!is_rung(&hosts[1]));
     assert_eq!(poll(&mut inlets).len(), sent);
     assert!(is_rung(&hosts[1]) && send(&mut outlets[1], 0));
+}
+
+/// Messages in pieces, some left unfinished, go both ways at once and are read late.
+#[test]
+fn a_shuttle_and_the_rings_carry_every_piece_whole_and_in_order() {
+    let (bells, mut random) = ([(); 2].map(|()| Bell::new().unwrap()), fastrand::Rng::with_seed(3));
+    let (name, [first, second]) = (bells[1].name(), bells);
+    let founder = Host::found(first, KEY, vec![0, 1], &[name]).unwrap();
+    let hosts = [founder, Host::join(second, KEY, vec![0, 1], 1, || Ok(())).unwrap()];
+    let mut outlets = [0, 1].map(|own| Outlet::open(&hosts[own], 0, 1 - own).unwrap());
+    let mut inlets = hosts.each_ref().map(|host| Inlets::open(host, 0));
+    let (mut in_flight, mut places) =
+        ([VecDeque::new(), VecDeque::new()], [0, 1].map(|_| HashMap::new()));
+    let pattern = Vec::from_iter((0..100_000).map(|_| random.u8(..)));
+    for _ in 0..4000 {
+        let own = random.usize(..2);
+        let mut rest = [3000, 70_000, 200_000, 300_000][random.usize(..4)];
+        while rest > 0 && random.u8(..8) > 0 {
+            let (start, length) = (random.usize(..256), rest.min(random.usize(2048..90_000)));
+            let piece = &pattern[start..start + length];
+            let fill = |into: &mut [u8], copy: &mut dyn FnMut(&[u8], &mut [u8])| {
+                *places[own].entry(into.as_ptr()).or_insert(0) += 1;
+                copy(piece, into);
+            };
+            if outlets[own].send_bulk(Header { kind: 4, words: [0; 2] }, (length, rest), fill) {
+                in_flight[1 - own].push_back(piece);
+                rest -= length;
+            }
+        }
+        let own = random.usize(..2);
+        let read = |_, frames: &mut Frames| {
+            assert!(frames.pop_if(|_, _| None::<()>).is_none());
+            while let Some(piece) = in_flight[own].pop_front() {
+                let is_it = |header: Header, payload: Option<&[u8]>| {
+                    Some(header.kind == 4 && payload == Some(piece))
+                };
+                assert_eq!(frames.pop_if(is_it), Some(true));
+            }
+        };
+        inlets[own].poll(read).unwrap();
+        assert!(in_flight[own].is_empty());
+    }
+    // A ring would seldom use one place again.
+    assert!(
+        places.iter().all(|uses| uses.values().any(|&count| count > 300)),
+        "the shuttle stalled"
+    );
 }

@@ -54,9 +54,23 @@ fn stream(slot_count: usize, length: usize, frames: u8) {
             let check = |seen, payload: Option<&[u8]>| {
                 touch(payload.unwrap());
                 assert_eq!((seen, payload.unwrap()), (header(frame), &vec![frame; length][..]));
+                Some(())
             };
-            while consumer.pop(check).is_none() {
+            while !consumer.has_frame() {
                 thread::yield_now();
+            }
+            // A short frame can be read in three ways, and each must free it properly.
+            let check_short =
+                |words, payload: &[u8]| check(Header { kind: frame, words }, Some(payload));
+            match frame % 3 {
+                1 if length <= INLINE => {
+                    _ = consumer.pop_short(frame, |words, payload| {
+                        check_short(words, payload);
+                        ControlFlow::Break(())
+                    })
+                }
+                2 if length <= INLINE => consumer.pop_short_if(frame, check_short).unwrap(),
+                _ => consumer.pop_if(check).unwrap(),
             }
         }
         sender.join().unwrap();

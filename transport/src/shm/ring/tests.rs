@@ -28,7 +28,7 @@ fn push(producer: &mut Producer, number: u64, length: usize) -> bool {
 }
 
 fn pop(consumer: &mut Consumer) -> Option<(Header, Option<Vec<u8>>)> {
-    consumer.pop(|header, payload| (header, payload.map(<[u8]>::to_vec)))
+    consumer.pop_if(|header, payload| Some((header, payload.map(<[u8]>::to_vec))))
 }
 
 /// Fills the ring and takes some frames out, again and again, until `frames` have passed.
