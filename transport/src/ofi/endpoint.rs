@@ -17,7 +17,6 @@ use super::library::{Library, failure};
 use super::objects::{Buffer, Port};
 use super::offer::{Offer, Rules};
 use super::preference::Class;
-use super::process::SignalGuard;
 use super::regions::Regions;
 use super::slots::Slots;
 use super::sockets::socket_address;
@@ -96,7 +95,6 @@ impl Endpoint {
         let pins = rules.demands(FI_MR_ALLOCATED | FI_MR_LOCAL);
         let locked_limit = pins.then(raise_locked_limit).flatten();
 
-        let _signals = SignalGuard::hold();
         let port = Port::open(library, offer, ranks, SENDS + receives + reads::SLOTS)?;
         let mut endpoint = Self {
             name: port.name()?,

@@ -7,7 +7,7 @@ use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
 use super::bindings::*;
-use super::process::{SignalGuard, with_defaults};
+use super::process::{Defaults, SignalGuard};
 use crate::Error;
 use crate::registration::locked_limit_advice;
 
@@ -17,8 +17,6 @@ const NEWEST_API: u32 = 1 << 16 | 18;
 /// rxm multiplies its queue by the universe size. At this many peers it has 2 million entries,
 /// half of what a ConnectX card allows.
 const LARGEST_UNIVERSE: u32 = 8192;
-/// Over verbs, rxm pins 2 MiB for each connection's receive queue, or 64 MiB for a shared one.
-const MOST_PRIVATE_QUEUES: u32 = 32;
 
 type GetInfo = unsafe extern "C" fn(
     u32,
@@ -32,6 +30,7 @@ type GetInfo = unsafe extern "C" fn(
 /// The library stays loaded until the process ends.
 pub(super) struct Library {
     version: u32,
+    defaults: Defaults,
     getinfo: GetInfo,
     dupinfo: unsafe extern "C" fn(*const fi_info) -> *mut fi_info,
     freeinfo: unsafe extern "C" fn(*mut fi_info),
@@ -46,7 +45,7 @@ static LIBRARY: OnceLock<Result<Library, Error>> = OnceLock::new();
 pub(super) fn load(ranks: u32) -> Result<&'static Library, Error> {
     let loaded = LIBRARY.get_or_init(|| {
         let _signals = SignalGuard::hold();
-        let mut defaults = vec![
+        let defaults = Defaults::new(&[
             // rxm's default of 1024 overflows a small device's queue, and is too few for a big job.
             ("FI_UNIVERSE_SIZE", ranks.clamp(16, LARGEST_UNIVERSE).to_string()),
             // Over tcp, skips rxm's protocol and its 64 MiB of buffers.
@@ -57,11 +56,13 @@ pub(super) fn load(ranks: u32) -> Result<&'static Library, Error> {
             ("FI_MR_CACHE_MAX_COUNT", "0".into()),
             // Other threads could take a signal before the guard puts the handlers back.
             ("IPATH_NO_BACKTRACE", "1".into()),
-        ];
-        if ranks > MOST_PRIVATE_QUEUES {
-            defaults.push(("FI_OFI_RXM_USE_SRX", "1".into()));
-        }
-        with_defaults(&defaults, Library::open)
+            // When rxm closes a connection with unread packets, it posts their buffers to the
+            // queue that it has just freed, and crashes. A shared queue outlives connections.
+            ("FI_OFI_RXM_USE_SRX", "1".into()),
+            // Its buffers are pinned, 16 KiB each, and the default of 4096 suits a big job.
+            ("FI_OFI_RXM_MSG_RX_SIZE", (32 * ranks.clamp(16, 128)).to_string()),
+        ]);
+        defaults.apply(|| Library::open(defaults.clone()))
     });
     loaded.as_ref().map_err(Error::clone)
 }
@@ -123,7 +124,7 @@ pub(super) unsafe fn text(string: *const c_char) -> String {
 }
 
 impl Library {
-    fn open() -> Result<Self, Error> {
+    fn open(defaults: Defaults) -> Result<Self, Error> {
         let named = named_library();
         let advice = match named {
             Some(_) => "check SWATH_LIBFABRIC",
@@ -145,6 +146,7 @@ impl Library {
                 symbol(handle, c"fi_version", c"FABRIC_1.0").ok_or_else(unusable)?;
             Self {
                 version: version(),
+                defaults,
                 getinfo: symbol(handle, c"fi_getinfo", c"FABRIC_1.3").ok_or_else(unusable)?,
                 dupinfo: symbol(handle, c"fi_dupinfo", c"FABRIC_1.3").ok_or_else(unusable)?,
                 freeinfo: symbol(handle, c"fi_freeinfo", c"FABRIC_1.3").ok_or_else(unusable)?,
@@ -155,6 +157,12 @@ impl Library {
         // The first query makes every provider read its settings.
         library.provider_names();
         Ok(library)
+    }
+
+    /// Runs set-up calls. Providers read some settings anew in each.
+    pub(super) fn set_up<T>(&self, calls: impl FnOnce() -> T) -> T {
+        let _signals = SignalGuard::hold();
+        self.defaults.apply(calls)
     }
 
     pub(super) fn version(&self) -> String {

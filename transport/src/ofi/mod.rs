@@ -27,8 +27,8 @@ use crate::network::{Fabric, Network, Options};
 use crate::registration::{locked_limit_advice, raise_locked_limit};
 use crate::select::{Device, Survey};
 
-/// rxm pins up to 90 MiB a lane as it goes, and when it cannot, it refuses every send without
-/// saying why. The registration cache takes half of the limit besides.
+/// rxm pins memory as it goes, and when it cannot, it refuses every send without saying why. A big
+/// job's four lanes take 340 MiB, and the registration cache takes half of the limit besides.
 const RXM_LOCKED_BYTES: u64 = 1 << 30;
 
 pub(crate) struct Ofi {
@@ -75,7 +75,8 @@ impl Fabric for Ofi {
 
     fn open(&self) -> Result<Box<dyn Network>, Error> {
         let action = format!("cannot open {} on {}", self.name(), self.device());
-        let endpoint = Endpoint::open(self.library, &self.offer, self.ranks);
+        let endpoint =
+            self.library.set_up(|| Endpoint::open(self.library, &self.offer, self.ranks));
         Ok(Box::new(endpoint.map_err(Error::during(&action))?))
     }
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::bindings::*;
 use super::library::{InfoList, Library, text};
 use super::preference::{Class, Place};
-use super::process::SignalGuard;
 use super::sockets::socket_address;
 use crate::Error;
 
@@ -51,10 +50,9 @@ impl Offer {
     /// In libfabric's order, those with RMA first.
     pub(super) fn all(library: &Library) -> Result<Vec<Self>, Error> {
         const MESSAGES: u64 = FI_MSG | FI_SEND | FI_RECV;
-        let _signals = SignalGuard::hold();
         let mut offers = Vec::new();
         for capabilities in [MESSAGES | FI_RMA | FI_READ | FI_REMOTE_READ, MESSAGES] {
-            let list = Arc::new(library.endpoints(capabilities)?);
+            let list = Arc::new(library.set_up(|| library.endpoints(capabilities))?);
             for (position, entry) in list.entries().enumerate() {
                 // SAFETY: the entry came from `fi_getinfo`, and its list is alive.
                 let (place, rules) = unsafe { describe(&*entry, capabilities & FI_RMA != 0) };

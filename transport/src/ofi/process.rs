@@ -1,6 +1,6 @@
 //! Keeps libfabric's start-up from changing the program's signal handlers or environment.
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::mem::zeroed;
 use std::ptr::{null, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -53,36 +53,49 @@ unsafe extern "C" {
     static environ: AtomicPtr<*const c_char>;
 }
 
-/// Runs `action` with the variables of `defaults` that the user has not set.
-///
-/// libfabric takes its settings from the environment only. `setenv` may free the array under
-/// another thread's `getenv`, so this swaps in a longer copy, which is never freed.
-pub(super) fn with_defaults<T>(defaults: &[(&str, String)], action: impl FnOnce() -> T) -> T {
-    // SAFETY: `environ` is an aligned pointer that libc defines.
-    let variables = unsafe { &environ };
-    let original = variables.load(Ordering::Acquire);
-    let mut entries = Vec::new();
-    // SAFETY: the array is absent or ends with a null, and changing it while other threads run
-    // is the changer's unsafe act.
-    unsafe {
-        while !original.is_null() && !original.add(entries.len()).read().is_null() {
-            entries.push(original.add(entries.len()).read());
-        }
-    }
-    for (name, value) in defaults.iter().filter(|(name, _)| std::env::var_os(name).is_none()) {
-        let entry = CString::new(format!("{name}={value}")).expect("our defaults hold no NUL");
-        entries.push(entry.into_raw());
-    }
-    entries.push(null());
+/// Environment variables that hold only while libfabric sets something up.
+#[derive(Clone)]
+pub(super) struct Defaults(Vec<(&'static str, &'static CStr)>);
 
-    // Keeps the copy reachable, so that leak checkers stay quiet.
-    static COPY: AtomicPtr<*const c_char> = AtomicPtr::new(null_mut());
-    let copy = entries.leak().as_mut_ptr();
-    COPY.store(copy, Ordering::Relaxed);
-    variables.store(copy, Ordering::Release);
-    let result = action();
-    // If a provider has added a variable, libc has replaced the array and may have freed the
-    // original. The defaults then stay.
-    let _ = variables.compare_exchange(copy, original, Ordering::Release, Ordering::Relaxed);
-    result
+impl Defaults {
+    /// The text is never freed, since providers keep pointers into it.
+    pub(super) fn new(values: &[(&'static str, String)]) -> Self {
+        let entry = |(name, value): &(&'static str, String)| {
+            let text = CString::new(format!("{name}={value}")).expect("our defaults hold no NUL");
+            (*name, &*Box::leak(text.into_boxed_c_str()))
+        };
+        Self(values.iter().map(entry).collect())
+    }
+
+    /// Runs `action` with the variables that the user has not set.
+    ///
+    /// libfabric takes its settings from the environment only. `setenv` may free the array under
+    /// another thread's `getenv`, so this swaps in a longer copy, which is never freed.
+    pub(super) fn apply<T>(&self, action: impl FnOnce() -> T) -> T {
+        // SAFETY: `environ` is an aligned pointer that libc defines.
+        let variables = unsafe { &environ };
+        let original = variables.load(Ordering::Acquire);
+        let mut entries = Vec::new();
+        // SAFETY: the array is absent or ends with a null, and changing it while other threads run
+        // is the changer's unsafe act.
+        unsafe {
+            while !original.is_null() && !original.add(entries.len()).read().is_null() {
+                entries.push(original.add(entries.len()).read());
+            }
+        }
+        let unset = self.0.iter().filter(|(name, _)| std::env::var_os(name).is_none());
+        entries.extend(unset.map(|(_, entry)| entry.as_ptr()));
+        entries.push(null());
+
+        // Keeps the copies reachable, so that leak checkers stay quiet.
+        static COPIES: Mutex<Vec<AtomicPtr<*const c_char>>> = Mutex::new(Vec::new());
+        let copy = entries.leak().as_mut_ptr();
+        COPIES.lock().unwrap_or_else(PoisonError::into_inner).push(AtomicPtr::new(copy));
+        variables.store(copy, Ordering::Release);
+        let result = action();
+        // If a provider has added a variable, libc has replaced the array and may have freed the
+        // original. The defaults then stay.
+        let _ = variables.compare_exchange(copy, original, Ordering::Release, Ordering::Relaxed);
+        result
+    }
 }

@@ -69,3 +69,22 @@ fn a_severed_peer_does_not_hold_up_the_drain() {
     }
     assert!(nodes[0].network.is_drained());
 }
+
+#[test]
+fn an_endpoint_closes_with_packets_unread_and_others_carry_on() {
+    let mut nodes = Vec::from(job::<3>());
+    deliver(&mut nodes, 0, 2, b"connect");
+    for _ in 0..4 {
+        until(|| {
+            nodes[0].poll();
+            nodes[0].try_send(2, b"unread")
+        });
+    }
+    for _ in 0..20 {
+        nodes[0].poll();
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    nodes.pop();
+    nodes[0].network.sever(2);
+    assert_eq!(deliver(&mut nodes, 0, 1, b"still here"), b"still here");
+}
