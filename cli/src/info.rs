@@ -45,7 +45,9 @@ fn describe_choice(wanted: Wanted, one_host: bool) -> String {
         return "shm".into();
     }
     let (device, nearest) = (setting("SWATH_DEVICE"), swath_launch::topology::nearest_devices());
-    match choose(wanted, &Options { rank: 0, ranks: 2, key: 0, one_host, device, nearest }) {
+    let options =
+        Options { rank: 0, ranks: 2, key: 0, one_host, device, nearest, link_timeout: None };
+    match choose(wanted, &options) {
         Ok(Choice { fabric, reason, .. }) => {
             format!("{} on {}, because {reason}", fabric.name(), fabric.device())
         }

@@ -5,6 +5,7 @@
 //! need not know who sent what it receives. No call blocks, and one thread calls at a time.
 
 use std::os::fd::RawFd;
+use std::time::Duration;
 
 use crate::{Error, Rank};
 
@@ -24,6 +25,8 @@ pub struct Options {
     pub device: Option<String>,
     /// Devices and interfaces by their distance from this rank's CPUs, nearest first.
     pub nearest: Vec<String>,
+    /// `SWATH_LINK_TIMEOUT`: how soon a network that watches its own links reports a cut one.
+    pub link_timeout: Option<Duration>,
 }
 
 /// A chosen provider and device, on which each lane opens an endpoint of its own.
@@ -93,7 +96,7 @@ pub trait Network: Send {
     /// What to sleep on; fixed for the endpoint's life.
     fn descriptors(&self) -> Vec<RawFd>;
 
-    /// Prepares for sleep.
+    /// Prepares for a sleep, which lasts well under a second: polls also serve timers.
     fn arm(&mut self) -> Rest;
 
     /// Named totals for `SWATH_STATS`.

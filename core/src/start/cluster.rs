@@ -209,7 +209,15 @@ fn choose_fabric(
     let nearest = swath_launch::topology::nearest_devices();
     let choice = select::choose(
         settings.transport,
-        &Options { rank, ranks, key, one_host, device, nearest },
+        &Options {
+            rank,
+            ranks,
+            key,
+            one_host,
+            device,
+            nearest,
+            link_timeout: settings.link_timeout,
+        },
     )?;
     choice.warning.iter().filter(|_| rank == 0).for_each(say);
     Ok(choice.fabric)

@@ -96,8 +96,15 @@ mod tests {
 
     /// Each offer is `PROVIDER DEVICE ADDRESS`.
     fn best<'a>(offers: &[&'a str], adjust: impl FnOnce(&mut Options)) -> Option<&'a str> {
-        let mut options =
-            Options { rank: 0, ranks: 2, key: 0, one_host: false, device: None, nearest: vec![] };
+        let mut options = Options {
+            rank: 0,
+            ranks: 2,
+            key: 0,
+            one_host: false,
+            device: None,
+            nearest: vec![],
+            link_timeout: None,
+        };
         adjust(&mut options);
         let places = offers.iter().map(|offer| {
             let words: Vec<_> = offer.split(' ').collect();

@@ -14,7 +14,8 @@ const CHILD: &str = "NETWORK_TEST_CHILD";
 
 pub(crate) fn options(rank: Rank, ranks: u32) -> Options {
     let device = std::env::var("SWATH_DEVICE").ok();
-    Options { rank, ranks, key: 0x5eed, one_host: true, device, nearest: Vec::new() }
+    let (nearest, link_timeout) = (Vec::new(), None);
+    Options { rank, ranks, key: 0x5eed, one_host: true, device, nearest, link_timeout }
 }
 
 /// Repeats `done` until it holds.
