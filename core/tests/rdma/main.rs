@@ -3,6 +3,7 @@
 
 mod memory;
 mod native {
+    mod choice;
     mod counters;
     mod faults;
     mod kills;
@@ -10,6 +11,7 @@ mod native {
 
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, setrlimit};
 use swath::testing::{Outcome, Ranks};
 use swath::{Allocation, Communicator};
 
@@ -38,6 +40,14 @@ fn prepared_job(
     });
     assert_eq!(status, 0, "{output}");
     Stats(output)
+}
+
+/// Makes this rank `nobody`, with these locked-memory limits.
+fn become_unprivileged(soft: usize, hard: usize) {
+    let limit = Rlimit { current: Some(soft as u64), maximum: Some(hard as u64) };
+    setrlimit(Resource::Memlock, limit).unwrap();
+    // SAFETY: it only changes the credentials of every thread.
+    assert_eq!(unsafe { libc::setuid(65_534) }, 0);
 }
 
 /// What a job printed under `SWATH_STATS`.

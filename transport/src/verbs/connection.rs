@@ -67,6 +67,9 @@ pub(super) struct Connection {
     pub(super) work: VecDeque<Work>,
     /// How many work requests have ever been queued, modulo 2³².
     pub(super) posted: u32,
+    /// What `posted` was at the last round, or just after the last probe.
+    pub(super) posted_when_seen: u32,
+    pub(super) needs_probe: bool,
     /// How many at the end of `work` will give no completion.
     pub(super) unsignalled: usize,
     /// Oldest first, and those with pieces still to post last.
@@ -89,6 +92,8 @@ impl Connection {
             credits: Credits::new(),
             work: VecDeque::new(),
             posted: 0,
+            posted_when_seen: 0,
+            needs_probe: false,
             unsignalled: 0,
             reads: VecDeque::new(),
             in_tails: false,

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::os::fd::RawFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rdma_mummy_sys::{ibv_access_flags, ibv_wc};
 
@@ -13,6 +13,7 @@ use super::credits::{FIRST_WINDOW, NOTES, Stamp};
 use super::datagrams::{self, Datagrams};
 use super::health::Halted;
 use super::objects::{Blank, CompletionQueue, Context, Domain, Region};
+use super::patience::{Patience, coarse_time};
 use super::port::{Address, Port};
 use super::sending::Held;
 use crate::network::{Attempt, Events, Exposure, Memory, Network, Options, Rest, Window};
@@ -32,8 +33,6 @@ const SPARE_CREDITS: usize = 1024;
 /// Reads accepted for one connection, and the most of them that the device runs at once.
 const READS: usize = 32;
 const READS_AT_ONCE: i32 = 16;
-/// A rank that never sleeps looks for device events once in this many polls.
-const POLLS_PER_CHECK: u32 = 1 << 14;
 
 macro_rules! counters {
     ($($name:ident),*) => {
@@ -52,7 +51,7 @@ macro_rules! counters {
 counters! {
     work_requests, signalled_work_requests, doorbells, inline_sends, buffered_sends, credit_notes,
     rdma_reads, rdma_read_bytes, completions, fruitful_polls, connections,
-    connections_overcommitted, hellos, stray_packets
+    connections_overcommitted, hellos, probes, stray_packets
 }
 
 /// Device objects are dropped in the order of the fields: queue pairs first, the context last.
@@ -86,7 +85,7 @@ pub(super) struct Endpoint {
     pub(super) greeting: Vec<Index>,
     /// Connections whose last work may be unsignalled.
     pub(super) tails: Vec<Index>,
-    /// Connections that may have a credit note or pieces of a read to post.
+    /// Connections that may have a credit note, pieces of a read or a probe to post.
     pub(super) owing: Vec<Index>,
     pub(super) halted: Vec<Halted>,
     /// The engine is waiting for the last sends to complete.
@@ -94,7 +93,8 @@ pub(super) struct Endpoint {
     pub(super) down_since: Option<Instant>,
     /// Why no more connections can be made.
     pub(super) closed: Option<Error>,
-    polls: u32,
+    pub(super) patience: Patience,
+    last_round: Duration,
     pub(super) counters: Counters,
 }
 
@@ -158,7 +158,8 @@ impl Endpoint {
             draining: Cell::new(false),
             down_since: None,
             closed: None,
-            polls: 0,
+            patience: Patience::new(options.link_timeout),
+            last_round: coarse_time(),
             counters: Counters::default(),
         })
     }
@@ -251,8 +252,12 @@ impl Network for Endpoint {
 
     fn poll(&mut self, events: &mut dyn Events) {
         self.complete_batch(events);
-        self.polls = self.polls.wrapping_add(1);
-        if self.polls.is_multiple_of(POLLS_PER_CHECK) || self.down_since.is_some() {
+        let now = coarse_time();
+        if now - self.last_round >= self.patience.round {
+            self.last_round = now;
+            self.check_device();
+            self.probe_idle_connections();
+        } else if self.down_since.is_some() {
             self.check_device();
         }
         if !self.halted.is_empty() {

@@ -2,7 +2,8 @@
 //!
 //! Both ends follow one rule, so it does not matter who starts: a hello tells the sender's queue
 //! pair and stage, and is answered unless its sender is ready. An end that is not ready repeats its
-//! hello without limit, since a silent peer may only be computing.
+//! hello without limit, since a silent peer may only be computing. Only the loss of the route to its
+//! host, which the host's kernel answers for, ends the attempt.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use super::connection::{Connection, Greeting, Index, State};
 use super::credits::{FIRST_WINDOW, NOTES};
 use super::endpoint::Endpoint;
 use super::port::Address;
-use super::queue_pair::{PATIENCE, QueuePair, Route};
+use super::queue_pair::{QueuePair, Route};
 use crate::{Error, Rank};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -117,6 +118,7 @@ impl Endpoint {
             mtu: self.address.mtu.min(hello.address.mtu),
             reads: self.address.reads.min(hello.address.reads),
             first_sequence: self.key as u32 & 0xff_ffff,
+            timeout_exponent: self.patience.exponent,
         })?;
         (connection.state, connection.remote_index) = (State::Receiving, hello.index);
         Ok(())
@@ -162,10 +164,20 @@ impl Endpoint {
 
     /// Sends one hello, and returns the next if one is needed.
     fn greet(&mut self, index: Index, mut greeting: Greeting) -> Result<Option<Greeting>, Error> {
-        if let Err(cause) = self.find_route(index)
-            && greeting.unroutable_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
-        {
-            return Err(cause);
+        let mut routed = self.find_route(index);
+        if routed.is_ok() && greeting.pause == LONGEST_PAUSE {
+            // The handle remembers a neighbour that may have gone since.
+            let path = self.port.path_to(&self.connections[index].address);
+            routed = self.domain.address_handle(path).map(drop);
+        }
+        match routed {
+            Ok(()) => greeting.unroutable_since = None,
+            Err(cause) => {
+                let since = greeting.unroutable_since.get_or_insert_with(Instant::now);
+                if since.elapsed() > self.patience.outage {
+                    return Err(cause);
+                }
+            }
         }
         let connection = &self.connections[index];
         let stage = match connection.state {

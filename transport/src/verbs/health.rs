@@ -9,7 +9,6 @@ use super::connection::{Index, State, Work};
 use super::credits::{FIRST_WINDOW, NOTES};
 use super::endpoint::Endpoint;
 use super::objects::DeviceEvent;
-use super::queue_pair::PATIENCE;
 use crate::Error;
 use crate::network::Events;
 
@@ -28,7 +27,8 @@ impl Endpoint {
     }
 
     fn on_port(&self, cause: &Error) -> Error {
-        Error::new(format!("verbs on {}: {cause}", self.port.name()))
+        let state = if self.down_since.is_some() { ", which is down" } else { "" };
+        Error::new(format!("verbs on {}{state}: {cause}", self.port.name()))
     }
 
     pub(super) fn halt(&mut self, index: Index, cause: Error, report: bool) {
@@ -91,6 +91,23 @@ impl Endpoint {
         }
     }
 
+    /// Only work that goes unanswered shows a cut link, so a connection that has posted none for a
+    /// round, and awaits no completion, is given some.
+    #[cold]
+    pub(super) fn probe_idle_connections(&mut self) {
+        for index in 0..self.connections.len() {
+            let connection = &mut self.connections[index];
+            let seen = std::mem::replace(&mut connection.posted_when_seen, connection.posted);
+            if connection.is_ready()
+                && seen == connection.posted
+                && connection.work.len() == connection.unsignalled
+            {
+                connection.needs_probe = true;
+                self.owe(index);
+            }
+        }
+    }
+
     /// Reads the device's events, at the cost of a system call.
     #[cold]
     pub(super) fn check_device(&mut self) {
@@ -109,8 +126,8 @@ impl Endpoint {
                 DeviceEvent::Other => {}
             }
         }
-        if self.down_since.take_if(|since| since.elapsed() > PATIENCE).is_some() {
-            let seconds = PATIENCE.as_secs();
+        if self.down_since.take_if(|since| since.elapsed() > self.patience.outage).is_some() {
+            let seconds = self.patience.outage.as_secs();
             self.fail_all(&Error::new(format!("the port has been down for {seconds} s")));
         }
     }

@@ -12,6 +12,7 @@ mod endpoint;
 mod handshake;
 mod health;
 mod objects;
+mod patience;
 mod port;
 mod queue_pair;
 mod sending;

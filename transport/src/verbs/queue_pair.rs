@@ -1,25 +1,16 @@
 //! Makes queue pairs and takes them through their states.
 
-use std::time::Duration;
-
 use rdma_mummy_sys::ibv_qp_attr_mask as Mask;
 use rdma_mummy_sys::ibv_qp_state::*;
 use rdma_mummy_sys::*;
 
 use super::objects::{Blank, CompletionQueue, Domain, Owned, check};
+use super::patience::RETRIES;
 use crate::Error;
 
 /// Inline data saves the device a memory read, but widens every entry of the send queue: this
 /// fills four cache lines. No query tells a device's limit, so smaller sizes are tried in turn.
 pub(super) const INLINE_SIZES: [u32; 4] = [220, 96, 32, 0];
-
-/// The device waits 4.096 µs × 2¹⁸ for an acknowledgement, seven times: a link may drop for a few
-/// seconds. A count of 7 would mean no limit on Soft-RoCE.
-const TIMEOUT_EXPONENT: u8 = 18;
-const RETRIES: u8 = 6;
-
-/// How long a port or a route may be missing: about as long as the device goes on retrying.
-pub(super) const PATIENCE: Duration = Duration::from_secs(8);
 
 /// Marks datagrams as Swath's. Keys with the top bit set are privileged.
 pub(super) const DATAGRAM_KEY: u32 = 0x5357_4154;
@@ -38,6 +29,7 @@ pub(super) struct Route {
     pub(super) reads: u8,
     /// Both directions number their packets from here, so that another job's do not fit in.
     pub(super) first_sequence: u32,
+    pub(super) timeout_exponent: u8,
 }
 
 impl QueuePair {
@@ -123,7 +115,7 @@ impl QueuePair {
             Mask::IBV_QP_RQ_PSN | Mask::IBV_QP_MAX_DEST_RD_ATOMIC | Mask::IBV_QP_MIN_RNR_TIMER;
         self.enter(IBV_QPS_RTR, path | responder, receiving)?;
         let sending = ibv_qp_attr {
-            timeout: TIMEOUT_EXPONENT,
+            timeout: route.timeout_exponent,
             retry_cnt: RETRIES,
             rnr_retry: 7, // For ever: a receiver that is short of buffers is slow, not dead.
             sq_psn: route.first_sequence,

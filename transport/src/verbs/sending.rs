@@ -76,7 +76,7 @@ impl Endpoint {
         Attempt::Accepted
     }
 
-    /// Queues the credit note and the pieces of reads that are due, and tells whether all fitted.
+    /// Queues the credit note, pieces of reads and probe that are due, and tells whether all fitted.
     pub(super) fn settle(&mut self, index: Index) -> bool {
         if self.connections[index].is_ready() && self.connections[index].credits.needs_note() {
             if !self.has_room(index) {
@@ -107,6 +107,15 @@ impl Endpoint {
             self.counters.rdma_reads += 1;
             self.counters.rdma_read_bytes += length as u64;
         }
+        if self.connections[index].needs_probe && self.connections[index].is_ready() {
+            if !self.has_room(index) {
+                return false;
+            }
+            self.hold_empty_write(index);
+            let connection = &mut self.connections[index];
+            (connection.needs_probe, connection.posted_when_seen) = (false, connection.posted);
+            self.counters.probes += 1;
+        }
         true
     }
 
@@ -124,13 +133,17 @@ impl Endpoint {
             let connection = &mut self.connections[index];
             connection.in_tails = false;
             if connection.is_ready() && connection.unsignalled > 0 {
-                self.hold_for(index);
-                let request =
-                    self.hold(IBV_WR_RDMA_WRITE, SIGNALLED, Blank::blank(), Work::Nothing);
-                request.wr.rdma = rdma_t { remote_addr: 0, rkey: 0 };
+                self.hold_empty_write(index);
             }
         }
         self.ring();
+    }
+
+    /// The peer's device answers it, whatever the peer is doing.
+    fn hold_empty_write(&mut self, index: Index) {
+        self.hold_for(index);
+        let request = self.hold(IBV_WR_RDMA_WRITE, SIGNALLED, Blank::blank(), Work::Nothing);
+        request.wr.rdma = rdma_t { remote_addr: 0, rkey: 0 };
     }
 
     /// When there is none, a completion is on its way. The send queue's last place is kept for

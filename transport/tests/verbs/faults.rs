@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use swath_transport::network::{Options, Window};
 use swath_transport::select::{Wanted, choose};
 
-use crate::device_counter;
-use crate::harness::{Block, Node, alone, deliver, drive, job, options, pattern};
+use crate::harness::{Block, Node, deliver, drive, job, options, pattern};
+use crate::{device_counter, limited};
 
 /// A change to the link, which is undone on drop.
 struct Trouble(&'static str);
@@ -39,10 +39,14 @@ fn shell(script: &str) {
     assert!(status.unwrap().success(), "{script}");
 }
 
+/// The least that a job may set.
+const LINK_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// Ranks 0 and 2 are at one end of the link, and rank 1 at the other.
 fn across_the_link() -> [Node; 3] {
     let open = |(rank, device): (u32, &str)| {
-        Node::open(&Options { device: Some(device.into()), ..options(rank, 3) })
+        let (device, link_timeout) = (Some(device.into()), Some(LINK_TIMEOUT));
+        Node::open(&Options { device, link_timeout, ..options(rank, 3) })
     };
     let mut nodes = [(0, "rxe1"), (1, "wire2"), (2, "rxe1:1")].map(open);
     for peer in [1, 2] {
@@ -109,10 +113,25 @@ fn a_link_may_drop_for_two_seconds_but_a_cut_fails_only_the_peer_behind_it() {
     drop(flap);
     linger(&mut nodes, |nodes| nodes[1].log.packets == [b"delayed"]);
 
-    let _cut = Trouble::loss(100);
+    let (_cut, start) = (Trouble::loss(100), Instant::now());
     assert!(nodes[0].try_send(1, b"lost"));
     expect_failure(&mut nodes, 1, "retry counter exceeded");
+    // Rank 1 has only ever received.
+    linger(&mut nodes, |nodes| nodes[1].log.failures.iter().any(|failure| failure.0 == 0));
+    assert!(start.elapsed() < LINK_TIMEOUT, "{:?}", start.elapsed());
     assert_eq!(deliver(&mut nodes, 0, 2, b"still here"), b"still here");
+}
+
+#[test]
+fn a_cut_fails_a_sender_that_waits_for_credit_with_nothing_under_way() {
+    let mut nodes = across_the_link();
+    deliver(&mut nodes, 0, 1, b"connect");
+    while nodes[0].try_send(1, b"unread") {}
+    linger(&mut nodes[..1], |nodes| nodes[0].network.is_drained());
+    assert!(!nodes[0].try_send(1, b"blocked"));
+    let (_cut, start) = (Trouble::loss(100), Instant::now());
+    expect_failure(&mut nodes[..1], 1, "retry counter exceeded");
+    assert!(start.elapsed() < LINK_TIMEOUT, "{:?}", start.elapsed());
 }
 
 #[test]
@@ -121,7 +140,8 @@ fn a_dead_port_fails_even_an_idle_connection() {
     deliver(&mut nodes, 0, 1, b"connect");
     let _down = Trouble::port_down();
     linger(&mut nodes, |nodes| nodes[0].log.failures.iter().any(|failure| failure.0 == 1));
-    assert!(nodes[0].log.failures[0].1.to_string().contains("the port has been down"));
+    let cause = nodes[0].log.failures[0].1.to_string();
+    assert!(cause.contains("is down") || cause.contains("has been down"), "{cause}");
 }
 
 #[test]
@@ -133,6 +153,18 @@ fn a_handshake_outlasts_lost_hellos() {
     linger(&mut nodes, |nodes| !nodes[0].try_send(1, b"early") && nodes[0].counter("hellos") > 3);
     drop(cut);
     assert_eq!(deliver(&mut nodes, 0, 1, b"through"), b"through");
+}
+
+#[test]
+fn a_handshake_fails_once_the_peers_host_stops_answering() {
+    let mut nodes = across_the_link();
+    linger(&mut nodes[..1], |nodes| {
+        !nodes[0].try_send(1, b"early") && nodes[0].counter("hellos") > 0
+    });
+    let _cut = Trouble::loss(100);
+    // The kernel would take most of a minute to doubt its neighbour.
+    shell("ip neighbour flush dev wire1");
+    expect_failure(&mut nodes[..1], 1, "finding a route");
 }
 
 #[test]
@@ -155,12 +187,14 @@ fn one_percent_loss_loses_no_packet_and_no_byte() {
 
 #[test]
 fn a_peer_that_does_not_poll_is_never_taken_for_dead() {
-    let mut nodes = job::<2>();
+    let mut nodes = across_the_link();
+    deliver(&mut nodes, 0, 2, b"connect");
     let start = Instant::now();
-    // Longer than the device would retry.
+    // Rank 1 leaves a handshake unanswered, and rank 2 is probed.
     linger(&mut nodes[..1], |nodes| {
-        !nodes[0].try_send(1, b"early") && start.elapsed().as_secs() >= 10
+        !nodes[0].try_send(1, b"early") && start.elapsed() > LINK_TIMEOUT
     });
+    assert!(nodes[0].log.failures.is_empty() && nodes[0].counter("probes") > 2);
     assert_eq!(deliver(&mut nodes, 0, 1, b"at last"), b"at last");
 }
 
@@ -173,12 +207,6 @@ fn a_hello_with_another_key_is_counted_and_connects_nothing() {
         !nodes[0].try_send(1, b"hi") && nodes[1].counter("stray_packets") > 2
     });
     assert_eq!((nodes[1].counter("connections"), nodes[1].counter("hellos")), (0, 0));
-}
-
-/// Runs `body` with this locked-memory limit (`SOFT:HARD`) and no right to exceed it.
-fn limited(limit: &str, body: impl FnOnce()) {
-    let limit = format!("--memlock={limit}");
-    alone(&["prlimit", &limit, "setpriv", "--bounding-set=-all", "--inh-caps=-all"], body);
 }
 
 #[test]

@@ -2,12 +2,11 @@
 
 use std::os::unix::process::parent_id;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rustix::process::{Resource, Rlimit, setrlimit};
 use swath::{Allocation, ErrorClass};
 
-use crate::{MIB, allocated, pass, prepared_job, ranks};
+use crate::{MIB, allocated, become_unprivileged, pass, prepared_job, ranks};
 
 /// Puts rank 1 at the far end of the link.
 fn across_the_link(rank: usize) {
@@ -47,49 +46,41 @@ fn one_percent_loss_spoils_no_message() {
 
 #[test]
 fn a_cut_link_fails_the_requests_across_it_with_the_cause_and_others_complete() {
+    const LINK_TIMEOUT: Duration = Duration::from_secs(10);
     let _mender = Mender;
-    prepared_job(ranks(3), across_the_link, |world| {
+    let ranks = ranks(3).env("SWATH_LINK_TIMEOUT", LINK_TIMEOUT.as_secs().to_string());
+    // The lifelines are on loopback and survive, so only the transport can notice.
+    prepared_job(ranks, across_the_link, |world| {
         let (rank, mut word) = (world.rank(), [0_u8]);
-        pass(world, &mut word, 0);
         if rank == 2 {
             world.receive(&mut word, 0, 0).unwrap();
             return assert_eq!(word, [7]);
         }
-        match rank {
-            0 => drop(world.receive(&mut word, 1, 0).unwrap()),
-            _ => world.send(&word, 0, 0).unwrap(),
-        }
         let mut receive = world.start_receive(vec![0_u8], 1 - rank, 1).unwrap();
-        let error = if rank == 0 {
+        pass(world, &mut word, 0);
+        if rank == 0 {
+            world.receive(&mut word, 1, 0).unwrap();
             set_loss("100%");
+            let cut = Instant::now();
             let error = world.send(&allocated(&[0; MIB]), 1, 2).unwrap_err();
+            assert!(cut.elapsed() < LINK_TIMEOUT, "{:?}", cut.elapsed());
+            assert_eq!(error.class(), ErrorClass::PeerLost, "{error}");
             world.send(&[7_u8], 2, 0).unwrap();
-            error
         } else {
-            std::iter::repeat_with(pause).find_map(|()| world.send(&word, 0, 2).err()).unwrap()
-        };
+            world.send(&word, 0, 0).unwrap();
+        }
+        // Rank 1 has nothing under way but this.
+        let error = receive.wait().unwrap_err();
+        assert_eq!(error.class(), ErrorClass::PeerLost, "{error}");
         assert!(error.to_string().contains("retry counter exceeded"), "{error}");
-        assert_eq!(receive.wait().unwrap_err().class(), ErrorClass::PeerLost);
 
         // Were one to leave first, the other would hear of that instead of the cut.
         let done = |rank| std::env::temp_dir().join(format!("cut-{}-{rank}", parent_id()));
         std::fs::write(done(rank), "").unwrap();
         while !done(1 - rank).exists() {
-            pause();
+            std::thread::sleep(Duration::from_millis(100));
         }
     });
-}
-
-fn pause() {
-    std::thread::sleep(Duration::from_millis(100));
-}
-
-/// Makes this rank `nobody`, with these locked-memory limits.
-fn become_unprivileged(soft: usize, hard: usize) {
-    let limit = Rlimit { current: Some(soft as u64), maximum: Some(hard as u64) };
-    setrlimit(Resource::Memlock, limit).unwrap();
-    // SAFETY: it only changes the credentials of every thread.
-    assert_eq!(unsafe { libc::setuid(65_534) }, 0);
 }
 
 #[test]
