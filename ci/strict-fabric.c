@@ -11,6 +11,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define MODES (FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_VIRT_ADDR)
 #define LONGEST (3 << 20)
@@ -49,12 +51,16 @@ struct lane {
     TABLE(fi_ops_domain) domain;
     TABLE(fi_ops_mr) mr;
     TABLE(fi_ops_cq) cq;
+    TABLE(fi_ops) endpoint_base;
     TABLE(fi_ops_msg) msg;
     TABLE(fi_ops_rma) rma;
     struct fid *endpoint;
     uint16_t keys;
     size_t regions;
-    void *pending[MOST_PENDING];
+    struct {
+        char *context;
+        struct region *region;
+    } pending[MOST_PENDING];
     size_t pending_count;
 };
 
@@ -76,18 +82,24 @@ static void *beneath(void) {
 }
 
 /* The provider owns all of an fi_context2 until the operation completes. */
-static ssize_t begin(struct lane *lane, void *context, ssize_t result) {
+static ssize_t begin(struct region *region, char *context, ssize_t result) {
+    struct lane *lane = region->lane;
+    const size_t size = sizeof(struct fi_context2);
     REQUIRE(context && lane->pending_count < MOST_PENDING);
-    for (size_t i = 0; i < lane->pending_count; i++)
-        REQUIRE(lane->pending[i] != context);
-    if (result == 0)
-        lane->pending[lane->pending_count++] = memset(context, SCRIBBLE, sizeof(struct fi_context2));
+    for (size_t i = 0; i < lane->pending_count; i++) {
+        const char *other = lane->pending[i].context;
+        REQUIRE(context + size <= other || other + size <= context);
+    }
+    if (result == 0) {
+        lane->pending[lane->pending_count].region = region;
+        lane->pending[lane->pending_count++].context = memset(context, SCRIBBLE, size);
+    }
     return result;
 }
 
 static void end(struct lane *lane, unsigned char *context) {
     for (size_t i = 0; i < lane->pending_count; i++) {
-        if (lane->pending[i] != context)
+        if (lane->pending[i].context != (char *)context)
             continue;
         for (size_t at = 0; at < sizeof(struct fi_context2); at++)
             REQUIRE(context[at] == SCRIBBLE);
@@ -108,7 +120,7 @@ static struct lane *check_local(struct fid_ep *ep, const void *buffer, size_t le
 static ssize_t strict_recv(struct fid_ep *ep, void *buffer, size_t length, void *descriptor,
                            fi_addr_t from, void *context) {
     struct lane *lane = check_local(ep, buffer, length, descriptor, FI_RECV);
-    return begin(lane, context, lane->msg.real->recv(ep, buffer, length, NULL, from, context));
+    return begin(descriptor, context, lane->msg.real->recv(ep, buffer, length, NULL, from, context));
 }
 
 static ssize_t strict_sendmsg(struct fid_ep *ep, const struct fi_msg *message, uint64_t flags) {
@@ -117,14 +129,14 @@ static ssize_t strict_sendmsg(struct fid_ep *ep, const struct fi_msg *message, u
     struct lane *lane = check_local(ep, bytes->iov_base, bytes->iov_len, *message->desc, FI_SEND);
     struct fi_msg plain = *message;
     plain.desc = NULL;
-    return begin(lane, plain.context, lane->msg.real->sendmsg(ep, &plain, flags));
+    return begin(*message->desc, plain.context, lane->msg.real->sendmsg(ep, &plain, flags));
 }
 
 static ssize_t strict_read(struct fid_ep *ep, void *buffer, size_t length, void *descriptor,
                            fi_addr_t from, uint64_t address, uint64_t key, void *context) {
     struct lane *lane = check_local(ep, buffer, length, descriptor, FI_READ);
     address -= key >> 16;
-    return begin(lane, context,
+    return begin(descriptor, context,
                  lane->rma.real->read(ep, buffer, length, NULL, from, address, key, context));
 }
 
@@ -162,11 +174,18 @@ static int region_control(struct fid *fid, int command, void *argument) {
 
 static int region_close(struct fid *fid) {
     struct region *region = (struct region *)fid;
+    for (size_t i = 0; i < region->lane->pending_count; i++)
+        REQUIRE(region->lane->pending[i].region != region);
     int result = fi_close(&region->real->fid);
     region->lane->regions--;
     explicit_bzero(region, sizeof *region);
     free(region);
     return result;
+}
+
+static bool is_mapped(const void *base, size_t length) {
+    size_t slack = (uintptr_t)base % getpagesize();
+    return msync((char *)base - slack, length + slack, MS_ASYNC) == 0;
 }
 
 static int strict_reg(struct fid *domain, const void *base, size_t length, uint64_t access,
@@ -176,6 +195,7 @@ static int strict_reg(struct fid *domain, const void *base, size_t length, uint6
     struct lane *lane = domain->context;
     (void)requested_key;
     REQUIRE(length > 0 && offset == 0 && !(access & FI_REMOTE_WRITE));
+    REQUIRE(is_mapped(base, length));
     struct region *region = malloc(sizeof *region);
     *region = (struct region){{{FI_CLASS_MR, context, &ops}, region, FI_KEY_NOTAVAIL},
                               .lane = lane, .base = base, .length = length, .access = access};
@@ -201,6 +221,12 @@ static int strict_cq_open(struct fid_domain *domain, struct fi_cq_attr *attribut
     return 0;
 }
 
+static int strict_endpoint_close(struct fid *fid) {
+    struct lane *lane = fid->context;
+    lane->pending_count = 0;
+    return lane->endpoint_base.real->close(fid);
+}
+
 static int strict_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
                            void *context) {
     struct lane *lane = domain->fid.context;
@@ -208,8 +234,10 @@ static int strict_endpoint(struct fid_domain *domain, struct fi_info *info, stru
     info->domain_attr->mr_mode = 0;
     REQUIRE(lane->domain.real->endpoint(domain, info, ep, lane) == 0);
     lane->endpoint = &(*ep)->fid;
+    SHADOW((*ep)->fid.ops, lane->endpoint_base);
     SHADOW((*ep)->msg, lane->msg);
     SHADOW((*ep)->rma, lane->rma);
+    lane->endpoint_base.copy.close = strict_endpoint_close;
     lane->msg.copy.recv = strict_recv;
     lane->msg.copy.sendmsg = strict_sendmsg;
     lane->rma.copy.read = strict_read;
@@ -230,6 +258,10 @@ static int strict_domain(struct fid_fabric *fabric, struct fi_info *info,
     return 0;
 }
 
+static int strict_trywait(struct fid_fabric *fabric, struct fid **objects, int count) {
+    REQUIRE(!"nothing has a wait object");
+}
+
 static int strict_fabric_close(struct fid *fid) {
     struct lane *lane = fid->context;
     REQUIRE(lane->regions == 0 && lane->fabric_base.real->close(fid) == 0);
@@ -244,7 +276,7 @@ int fi_fabric(struct fi_fabric_attr *attributes, struct fid_fabric **fabric, voi
     SHADOW((*fabric)->ops, lane->fabric);
     lane->fabric_base.copy.close = strict_fabric_close;
     lane->fabric.copy.domain = strict_domain;
-    lane->fabric.copy.trywait = NULL;
+    lane->fabric.copy.trywait = strict_trywait;
     return 0;
 }
 
