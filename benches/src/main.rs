@@ -3,6 +3,7 @@
 //! `swath-targets [NAME...]` runs the named cases, or all. Each case is a job of its own, whose
 //! ranks are this program again. The status is 1 if a target is missed or a case cannot run.
 
+mod endings;
 mod floods;
 mod harvest;
 mod latency;
@@ -74,6 +75,8 @@ const CASES: &[Case] = {
         case("sleep-ofi-shm", 2, OFI_SHM, InWorld(|world, _| threads::sleep(world, 2000.0))),
         case("threads", 2, SHM, InWorld(|world, _| threads::rate(world))),
         case("progress-thread", 2, TCP_WITH_THREAD, InWorld(|world, _| threads::progress(world))),
+        case("ending-shm", 1, SHM, Bare(endings::measure)),
+        case("ending-tcp", 1, TCP, Bare(endings::measure)),
         case("flood", 2, SHM, Bare(floods::late_receiver)),
         case("all-to-all", 64, SHM, Bare(floods::all_to_all)),
         case("incast", 1, &[], Bare(simulated::incast)),
@@ -151,6 +154,8 @@ fn judge(cases: Vec<&Case>) -> bool {
 fn run(arguments: &[String]) -> Result<bool> {
     match arguments {
         [mark, name, baseline] if mark == AS_RANK => find(name)?.be_rank(baseline.parse()?),
+        [mark, name] if mark == endings::AS_LAUNCHER => endings::be_launcher(name),
+        [mark, name] if mark == endings::AS_RANK => endings::be_rank(name),
         [] => Ok(judge(CASES.iter().collect())),
         names => Ok(judge(names.iter().map(|name| find(name)).collect::<Result<_>>()?)),
     }
