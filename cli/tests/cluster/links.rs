@@ -16,6 +16,12 @@ const CUT: &str = "nft 'add table ip cut
     add chain ip cut out { type filter hook output priority 0; }
     add rule ip cut out ip daddr 192.0.2.3 drop'";
 const MEND: &str = "nft delete table ip cut";
+const DOWN: &str = "ip link set eth0 down";
+const UP: &str = "ip link set eth0 up";
+
+/// Values of `SWATH_LINK_TIMEOUT`, and the seconds that they mean.
+const DEFAULT_TIMEOUT: (&str, usize) = ("", 30);
+const LEAST_TIMEOUT: (&str, usize) = ("10 s", 10);
 
 fn shell(script: &str) {
     assert!(Command::new("sh").args(["-c", script]).status().unwrap().success());
@@ -46,7 +52,7 @@ fn any_source_receives_mix_shared_memory_and_the_network() {
 
 #[test]
 fn a_cut_link_fails_the_requests_that_cross_it_within_the_timeout() {
-    for (setting, seconds, connected) in [("", 30, true), ("10 s", 10, false)] {
+    for ((setting, seconds), connected) in [(DEFAULT_TIMEOUT, true), (LEAST_TIMEOUT, false)] {
         under(TWO_HOSTS, 4).env("SWATH_LINK_TIMEOUT", setting).run(|world| {
             let (near, far) = (world.rank() ^ 1, world.rank() ^ 2);
             if connected {
@@ -59,7 +65,7 @@ fn a_cut_link_fails_the_requests_that_cross_it_within_the_timeout() {
             sleep(Duration::from_secs(1));
             let began = Instant::now();
             let error = (0..).find_map(|round| exchange(world, far, far, round).err()).unwrap();
-            assert!(began.elapsed().as_secs() < seconds, "{:?}", began.elapsed());
+            assert!(began.elapsed().as_secs() < seconds as u64, "{:?}", began.elapsed());
             assert_eq!(error.class(), ErrorClass::PeerLost);
             assert!(error.to_string().contains(["east", "west"][far / 2]), "{error}");
             exchange(world, near, near, 3).unwrap();
@@ -81,17 +87,18 @@ fn a_cut_link_ends_a_job_whose_errors_are_fatal_though_no_request_names_a_rank()
     assert!(outcome.output.contains("is lost: there is no answer from"), "{}", outcome.output);
 }
 
-/// At first contact, and on a connection that is in use.
-fn flap(down: &str, up: &str) {
+/// At first contact, and on a connection that is in use. The job goes on for the whole timeout,
+/// since a false verdict can take that long.
+fn flap(down: &str, up: &str, (setting, seconds): (&str, usize)) {
     for warm_rounds in [0, 4] {
-        under(TWO_HOSTS, 4).env("SWATH_LINK_TIMEOUT", "15").run(|world| {
+        under(TWO_HOSTS, 4).env("SWATH_LINK_TIMEOUT", setting).run(|world| {
             let far = world.rank() ^ 2;
             (0..warm_rounds).for_each(|round| exchange(world, far, far, round).unwrap());
             sleep(Duration::from_secs(1));
             if world.rank() == 0 {
                 shell(&format!("{down} && {{ (sleep 2; {up}) & }}"));
             }
-            for round in 0..60 {
+            for round in 0..5 * seconds {
                 sleep(Duration::from_millis(200));
                 exchange(world, far, far, round).unwrap();
             }
@@ -101,12 +108,18 @@ fn flap(down: &str, up: &str) {
 
 #[test]
 fn a_link_that_drops_everything_for_two_seconds_loses_nothing() {
-    flap(CUT, MEND);
+    flap(CUT, MEND, DEFAULT_TIMEOUT);
 }
 
 #[test]
 fn an_interface_that_is_down_for_two_seconds_loses_nothing() {
-    flap("ip link set eth0 down", "ip link set eth0 up");
+    flap(DOWN, UP, DEFAULT_TIMEOUT);
+}
+
+#[test]
+fn the_least_timeout_outlasts_either_flap() {
+    flap(CUT, MEND, LEAST_TIMEOUT);
+    flap(DOWN, UP, LEAST_TIMEOUT);
 }
 
 #[test]
