@@ -4,12 +4,21 @@ use crate::topology::affinity;
 
 /// Each rank's CPUs, or nothing if there is nothing to split.
 pub(super) fn shares(ranks: usize) -> Option<Vec<Vec<usize>>> {
-    let cpus = affinity(None);
+    shares_of(&affinity(None), ranks, cores)
+}
+
+fn shares_of(
+    cpus: &[usize],
+    ranks: usize,
+    cores: impl FnOnce(&[usize]) -> Option<Vec<Vec<usize>>>,
+) -> Option<Vec<Vec<usize>>> {
     if ranks == 1 || cpus.len() <= 1 {
         return None;
     }
     // Two CPUs can be split in only one way, so the topology is not worth discovering.
-    let cores = if cpus.len() > 2 { cores(&cpus) } else { None };
+    let cores = if cpus.len() > 2 { cores(cpus) } else { None };
+    // A topology from a stale file would otherwise leave CPUs idle.
+    let cores = cores.filter(|cores| cores.concat().len() == cpus.len());
     Some(split(&cores.unwrap_or_else(|| cpus.iter().map(|&cpu| vec![cpu]).collect()), ranks))
 }
 
@@ -27,16 +36,7 @@ fn split(cores: &[Vec<usize>], ranks: usize) -> Vec<Vec<usize>> {
 /// `cpus` by core, with cores that share a cache or a package next to each other.
 #[cfg(feature = "hwloc")]
 fn cores(cpus: &[usize]) -> Option<Vec<Vec<usize>>> {
-    use hwlocality::object::types::ObjectType;
-
-    let topology = hwlocality::Topology::new().ok()?;
-    let allowed = |core: &hwlocality::object::TopologyObject| {
-        let threads = core.cpuset()?;
-        let threads = threads.iter_set().map(usize::from).filter(|cpu| cpus.contains(cpu));
-        Some(threads.collect::<Vec<_>>()).filter(|threads| !threads.is_empty())
-    };
-    let cores: Vec<_> = topology.objects_with_type(ObjectType::Core).filter_map(allowed).collect();
-    (!cores.is_empty()).then_some(cores)
+    Some(crate::topology::hwloc::Machine::discover()?.cores(cpus))
 }
 
 /// `cpus` by core, with the cores of a package next to each other.
@@ -67,6 +67,25 @@ mod tests {
         for cpu in 0..8 {
             assert!(matches!(crowded.iter().filter(|&&other| other == cpu).count(), 2 | 3));
         }
+    }
+
+    #[cfg(feature = "hwloc")]
+    #[test]
+    fn ranks_follow_hwlocs_order_however_cpus_are_numbered() {
+        // Numbers alternate between the packages, and a core's second thread is 8 further on.
+        let numbers = "0,8,2,10,4,12,6,14,1,9,3,11,5,13,7,15";
+        let description = format!("package:2 l3:2 core:2 pu:2(indexes={numbers})");
+        let builder = hwlocality::Topology::builder().from_synthetic(&description).unwrap();
+        let machine = crate::topology::hwloc::Machine::load(builder).unwrap();
+        let shares =
+            |cpus: &[usize], ranks| shares_of(cpus, ranks, |it| Some(machine.cores(it))).unwrap();
+
+        let all = Vec::from_iter(0..16);
+        assert_eq!(shares(&all, 2), [[0, 8, 2, 10, 4, 12, 6, 14], [1, 9, 3, 11, 5, 13, 7, 15]]);
+        assert_eq!(shares(&all, 4), [[0, 8, 2, 10], [4, 12, 6, 14], [1, 9, 3, 11], [5, 13, 7, 15]]);
+        assert_eq!(shares(&all, 16)[..4], [[0], [8], [2], [10]]);
+        assert_eq!(shares(&[0, 1, 2, 8], 3), [&[0, 8][..], &[2], &[1]]);
+        assert_eq!(shares(&[14, 15, 16, 17], 2), [[14, 15], [16, 17]], "CPUs that hwloc lacks");
     }
 
     #[test]

@@ -1,13 +1,18 @@
 //! What a rank needs to know of its host: CPUs that it may use, and devices near them.
 //!
-//! These are a few files of sysfs. A rank does not load hwloc for them, because that also loads
-//! hwloc's plugins, which takes longer than the rest of start-up.
+//! Loading hwloc takes longer than the rest of start-up, so it is asked only when there is a choice.
+
+mod devices;
+#[cfg(feature = "hwloc")]
+pub(crate) mod hwloc;
 
 use std::fs;
 use std::path::Path;
 
 use rustix::process::Pid;
 use rustix::thread::{CpuSet, sched_getaffinity};
+
+pub use devices::nearest_devices;
 
 /// The CPUs of a process, or of this thread, ascending. Empty if the kernel will not say.
 pub(crate) fn affinity(process: Option<Pid>) -> Vec<usize> {
@@ -46,24 +51,6 @@ pub fn progress_cpu() -> Option<usize> {
     affinity(None).get(1..)?.last().copied()
 }
 
-/// RDMA devices and network interfaces, those that share most CPUs with this rank first.
-pub fn nearest_devices() -> Vec<String> {
-    devices_near(Path::new("/sys/class"), &affinity(None))
-}
-
-fn devices_near(classes: &Path, cpus: &[usize]) -> Vec<String> {
-    let entries = ["infiniband", "cxi", "net"].map(|class| fs::read_dir(classes.join(class)));
-    let describe = |entry: fs::DirEntry| {
-        let near = read_cpu_list(&entry.path().join("device/local_cpulist"))?;
-        let far = cpus.iter().filter(|cpu| !near.contains(cpu)).count();
-        Some((far, entry.file_name().into_string().ok()?))
-    };
-    let mut devices: Vec<_> =
-        entries.into_iter().flatten().flatten().flatten().filter_map(describe).collect();
-    devices.sort();
-    devices.into_iter().map(|(_, name)| name).collect()
-}
-
 /// Reads a file such as `0-3,8`.
 pub(crate) fn read_cpu_list(path: &Path) -> Option<Vec<usize>> {
     let mut cpus = Vec::new();
@@ -78,7 +65,7 @@ pub(crate) fn read_cpu_list(path: &Path) -> Option<Vec<usize>> {
 mod tests {
     use super::*;
 
-    fn in_tree<T>(name: &str, files: &[(&str, &str)], look: impl Fn(&Path) -> T) -> T {
+    pub(super) fn in_tree<T>(name: &str, files: &[(&str, &str)], look: impl Fn(&Path) -> T) -> T {
         let root = std::env::temp_dir().join(format!("swath-{name}-{}", std::process::id()));
         for (path, text) in files {
             fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
@@ -100,16 +87,5 @@ mod tests {
         let groups = ["0::/a/b\n", "3:cpu,cpuacct:/unseen\n2:memory:/a\n", "0::/\n"];
         let found = in_tree("quota", &files, |root| groups.map(|groups| quota(root, groups)));
         assert_eq!(found, [Some(2), Some(4), None]);
-    }
-
-    #[test]
-    fn the_device_on_a_ranks_socket_comes_first() {
-        let files = [
-            ("infiniband/mlx5_0/device/local_cpulist", "0-3,8-11\n"),
-            ("infiniband/mlx5_1/device/local_cpulist", "4-7,12\n"),
-            ("net/lo/mtu", "65536\n"),
-        ];
-        let found = in_tree("devices", &files, |root| [9, 12].map(|n| devices_near(root, &[n])));
-        assert_eq!(found, [["mlx5_0", "mlx5_1"], ["mlx5_1", "mlx5_0"]]);
     }
 }
