@@ -9,6 +9,9 @@ const LINE_LIMIT: usize = 64 << 10;
 /// The key under which a launcher files its map of ranks to hosts.
 pub(crate) const MAPPING_KEY: &str = "PMI_process_mapping";
 
+/// How the name of a store begins when the launcher is Swath's.
+pub(crate) const OWN_STORE: &str = "swath_";
+
 /// One request or reply.
 #[derive(Debug)]
 pub struct Message(String);

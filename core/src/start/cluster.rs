@@ -34,10 +34,11 @@ fn card_of(job: &mut Job, rank: Rank) -> Result<Card> {
 }
 
 impl Cluster {
-    pub(super) fn join(mut job: Job, settings: &Settings) -> Result<&'static Self> {
-        let (key, host, fabric, lifelines) =
-            meet(&mut job, settings).inspect_err(|error| give_up(&mut job, error))?;
-        Ok(Box::leak(Box::new(Self {
+    pub(super) fn join(mut job: Job) -> Result<(&'static Self, Settings)> {
+        let met = Settings::from_environment().and_then(|it| Ok((meet(&mut job, &it)?, it)));
+        let ((key, host, fabric, lifelines), settings) =
+            met.inspect_err(|error| give_up(&mut job, error))?;
+        let cluster = Box::leak(Box::new(Self {
             vigil: Mutex::new(Vigil::new(lifelines)),
             job: Mutex::new(job),
             key,
@@ -45,7 +46,8 @@ impl Cluster {
             fabric,
             addresses: Mutex::default(),
             began: Instant::now(),
-        })))
+        }));
+        Ok((cluster, settings))
     }
 
     /// For an error in the rest of start-up.

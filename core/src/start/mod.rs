@@ -30,7 +30,6 @@ pub struct Usage {
 /// Unless `usage.is_threaded`, the program's calls into Swath never overlap.
 pub unsafe fn start(usage: Usage) -> Result<&'static Runtime> {
     static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
-    let settings = Settings::from_environment()?;
     if HAS_BEGUN.swap(true, Relaxed) {
         return Err(Error::new(ErrorClass::Other, "Swath can be started only once in a process"));
     }
@@ -39,13 +38,25 @@ pub unsafe fn start(usage: Usage) -> Result<&'static Runtime> {
         // SAFETY: the caller's promise.
         false => unsafe { swath_progress::promise_one_thread() },
     }
+    // Launchers leave the others waiting for a rank that fails before it has joined.
     let job = Job::join()?;
     let (rank, ranks) = (job.rank(), job.size());
+    let is_crowded = job.local_ranks().len() > job.cpus();
+    let (cluster, settings) = Cluster::join(job)?;
+    build(cluster, settings, usage, (rank, ranks), is_crowded)
+        .inspect_err(|error| cluster.give_up(error))
+}
+
+fn build(
+    cluster: &'static Cluster,
+    settings: Settings,
+    usage: Usage,
+    (rank, ranks): (u32, u32),
+    is_crowded: bool,
+) -> Result<&'static Runtime> {
     if ranks >> Context::RANK_BITS != 0 {
         return Err(Error::new(ErrorClass::Other, format!("{ranks} ranks are more than 2^24")));
     }
-    let is_crowded = job.local_ranks().len() > job.cpus();
-    let cluster = Cluster::join(job, &settings)?;
     let engine = Engine::new(Setup {
         rank,
         ranks,
@@ -56,8 +67,7 @@ pub unsafe fn start(usage: Usage) -> Result<&'static Runtime> {
         is_crowded,
         has_timer: true,
     });
-    let publish = || cluster.publish_address(engine.lane_address(0)?);
-    publish().inspect_err(|error| cluster.give_up(error))?;
+    cluster.publish_address(engine.lane_address(0)?)?;
 
     let assemble = |name, context, members, rank| {
         let (handler, heritage) = (usage.handler.clone(), Default::default());

@@ -2,6 +2,7 @@
 
 mod alone;
 pub(crate) mod detect;
+mod output;
 mod pmix;
 mod wire;
 
@@ -51,6 +52,8 @@ pub struct Job {
     /// The process that joined, until it finishes. A forked copy does not speak for it.
     member: Option<Pid>,
     keeps_going: bool,
+    /// The launcher is `swath run`, or its like.
+    has_own_launcher: bool,
 }
 
 impl Job {
@@ -83,6 +86,7 @@ impl Job {
             starter,
             member: Some(getpid()),
             keeps_going: false,
+            has_own_launcher: false,
         }
     }
 
@@ -130,9 +134,10 @@ impl Job {
         self.keeps_going
     }
 
-    /// Whether the other ranks would wait for ever at a fence if this one exited, as under Slurm.
+    /// Whether the other ranks could wait for ever at a fence if this one exited. They do under
+    /// Slurm, and under Hydra on other hosts.
     pub fn needs_abort(&self) -> bool {
-        self.size() > 1 && std::env::var_os("SLURM_STEP_ID").is_some()
+        self.size() > 1 && !self.has_own_launcher
     }
 
     /// Never blocks.
@@ -144,6 +149,9 @@ impl Job {
     pub fn abort(&mut self, status: i32) -> ! {
         let status = exit_status(status);
         if self.is_member() {
+            if !self.has_own_launcher {
+                output::let_launcher_read();
+            }
             self.client.abort(status);
         }
         // SAFETY: ends the process. Exit handlers are skipped because they may call back in.

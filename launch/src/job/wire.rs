@@ -9,7 +9,7 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 use super::{Client, Departure, Job, News, detect, missing, number_hosts};
 use crate::Error;
 use crate::error::Context;
-use crate::pmi::{MAPPING_KEY, Message, Parser, parse_mapping};
+use crate::pmi::{MAPPING_KEY, Message, OWN_STORE, Parser, parse_mapping};
 
 /// Bytes in one piece of a value. In hex and with its key, it fits Slurm's 1,024-byte line.
 const PIECE_LIMIT: usize = 384;
@@ -53,7 +53,8 @@ pub(super) fn join(socket: RawFd) -> Result<Job, Error> {
         Some(hosts) => hosts,
         None => wire.hosts_by_name(size)?,
     };
-    Ok(Job { keeps_going, ..Job::new(wire, rank, hosts, starter) })
+    let has_own_launcher = wire.store.starts_with(OWN_STORE);
+    Ok(Job { keeps_going, has_own_launcher, ..Job::new(wire, rank, hosts, starter) })
 }
 
 fn lost() -> Error {

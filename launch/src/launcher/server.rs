@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use crate::job::exit_status;
-use crate::pmi::{MAPPING_KEY, Message, Parser};
+use crate::pmi::{MAPPING_KEY, Message, OWN_STORE, Parser};
 
 /// A rank's reason to end the job.
 pub(super) enum Trouble {
@@ -106,7 +106,9 @@ impl Server {
             ("get_maxes", ..) => "maxes kvsname_max=256 keylen_max=64 vallen_max=1024".into(),
             ("get_appnum", ..) => "appnum appnum=0".into(),
             ("get_universe_size", ..) => format!("universe_size size={size}"),
-            ("get_my_kvsname", ..) => format!("my_kvsname kvsname=swath_{}", std::process::id()),
+            ("get_my_kvsname", ..) => {
+                format!("my_kvsname kvsname={OWN_STORE}{}", std::process::id())
+            }
             ("put", Some(key), Some(value)) => {
                 self.values.insert((store, key.into()), value.into());
                 "put_result rc=0".into()
