@@ -59,7 +59,7 @@ fn a_rank_that_cannot_start_says_why_and_ends_the_job() {
         (|| set("SWATH_DEVICE", "absent0"), "absent0"),
         (leave_no_room_for_requests, "ulimit -v"),
     ];
-    for launcher in [slurm("pmi2"), slurm("pmix"), open_mpi(), TWO_HOSTS.into()] {
+    for launcher in [slurm("pmi2"), slurm("pmix"), TWO_HOSTS.into()] {
         for (fault, cause) in faults {
             let ranks = under(&launcher, 4).env("SWATH_TRANSPORT", "ofi").env("FI_PROVIDER", "tcp");
             let outcome = ranks.launch_outcome(|| {

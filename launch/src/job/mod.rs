@@ -52,8 +52,8 @@ pub struct Job {
     /// The process that joined, until it finishes. A forked copy does not speak for it.
     member: Option<Pid>,
     keeps_going: bool,
-    /// The launcher is `swath run`, or its like.
-    has_own_launcher: bool,
+    /// The launcher is neither Swath's nor Open MPI's, which end a job when a rank fails.
+    is_unattended: bool,
 }
 
 impl Job {
@@ -86,7 +86,7 @@ impl Job {
             starter,
             member: Some(getpid()),
             keeps_going: false,
-            has_own_launcher: false,
+            is_unattended: false,
         }
     }
 
@@ -137,7 +137,7 @@ impl Job {
     /// Whether the other ranks could wait for ever at a fence if this one exited. They do under
     /// Slurm, and under Hydra on other hosts.
     pub fn needs_abort(&self) -> bool {
-        self.size() > 1 && !self.has_own_launcher
+        self.size() > 1 && self.is_unattended
     }
 
     /// Never blocks.
@@ -149,7 +149,7 @@ impl Job {
     pub fn abort(&mut self, status: i32) -> ! {
         let status = exit_status(status);
         if self.is_member() {
-            if !self.has_own_launcher {
+            if self.is_unattended {
                 output::let_launcher_read();
             }
             self.client.abort(status);

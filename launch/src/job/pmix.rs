@@ -128,7 +128,9 @@ pub(super) fn join() -> Result<Job, Error> {
     // Slurm gives node numbers for this host's ranks only, but names for all.
     let hosts = number_hosts(size, |rank| pmix.text(rank, c"pmix.hname"))?;
     let rank = pmix.own.rank;
-    Ok(Job::new(pmix, rank, hosts, None))
+    // An abort while other ranks are at a fence can crash or hang Open MPI's launcher.
+    let is_unattended = std::env::var("PMIX_NAMESPACE").is_ok_and(|it| it.starts_with("slurm."));
+    Ok(Job { is_unattended, ..Job::new(pmix, rank, hosts, None) })
 }
 
 extern "C" fn on_loss(

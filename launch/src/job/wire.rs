@@ -53,8 +53,8 @@ pub(super) fn join(socket: RawFd) -> Result<Job, Error> {
         Some(hosts) => hosts,
         None => wire.hosts_by_name(size)?,
     };
-    let has_own_launcher = wire.store.starts_with(OWN_STORE);
-    Ok(Job { keeps_going, has_own_launcher, ..Job::new(wire, rank, hosts, starter) })
+    let is_unattended = !wire.store.starts_with(OWN_STORE);
+    Ok(Job { keeps_going, is_unattended, ..Job::new(wire, rank, hosts, starter) })
 }
 
 fn lost() -> Error {
