@@ -35,9 +35,13 @@ fn card_of(job: &mut Job, rank: Rank) -> Result<Card> {
 
 impl Cluster {
     pub(super) fn join(mut job: Job) -> Result<(&'static Self, Settings)> {
-        let met = Settings::from_environment().and_then(|it| Ok((meet(&mut job, &it)?, it)));
-        let ((key, host, fabric, lifelines), settings) =
-            met.inspect_err(|error| give_up(&mut job, error))?;
+        let settings = Settings::from_environment().inspect_err(|error| {
+            give_up(&mut job, error);
+            // No peer knows of this rank yet, so a program that handles the error may exit cleanly.
+            let _ = job.finish();
+        })?;
+        let (key, host, fabric, lifelines) =
+            meet(&mut job, &settings).inspect_err(|error| give_up(&mut job, error))?;
         let cluster = Box::leak(Box::new(Self {
             vigil: Mutex::new(Vigil::new(lifelines)),
             job: Mutex::new(job),
