@@ -34,10 +34,15 @@ fn card_of(job: &mut Job, rank: Rank) -> Result<Card> {
 }
 
 impl Cluster {
-    pub(super) fn join(mut job: Job, settings: &Settings) -> Result<&'static Self> {
+    pub(super) fn join(mut job: Job) -> Result<(&'static Self, Settings)> {
+        let settings = Settings::from_environment().inspect_err(|error| {
+            give_up(&mut job, error);
+            // No peer knows of this rank yet, so a program that handles the error may exit cleanly.
+            let _ = job.finish();
+        })?;
         let (key, host, fabric, lifelines) =
-            meet(&mut job, settings).inspect_err(|error| give_up(&mut job, error))?;
-        Ok(Box::leak(Box::new(Self {
+            meet(&mut job, &settings).inspect_err(|error| give_up(&mut job, error))?;
+        let cluster = Box::leak(Box::new(Self {
             vigil: Mutex::new(Vigil::new(lifelines)),
             job: Mutex::new(job),
             key,
@@ -45,7 +50,8 @@ impl Cluster {
             fabric,
             addresses: Mutex::default(),
             began: Instant::now(),
-        })))
+        }));
+        Ok((cluster, settings))
     }
 
     /// For an error in the rest of start-up.
