@@ -25,9 +25,9 @@ unsafe fn message(
         (count == 0).then_some(())?;
     }
     is_running().then_some(())?;
-    let datatype = Datatype::table().get(datatype)?.if_committed()?;
-    // SAFETY: the caller's promise.
-    let region = unsafe { datatype.dense_region(address.0, count) }?;
+    let length = Datatype::table().get(datatype)?.plain_length(count)?;
+    // SAFETY: the caller's promise, and the type selects just these bytes.
+    let region = unsafe { Region::contiguous(address.0, length) };
     Some((Comm::table().get(comm)?.core.channel(), region))
 }
 

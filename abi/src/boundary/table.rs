@@ -36,8 +36,15 @@ impl<T> Slot<T> {
         Self { handle: AtomicU64::new(0), object: AtomicPtr::new(ptr::null_mut()) }
     }
 
+    #[inline(always)]
+    fn object(&self) -> Option<&'static T> {
+        // SAFETY: the ledger keeps the object until the handle is freed, which no other thread may
+        // do during the call that uses this reference.
+        unsafe { self.object.load(Acquire).as_ref() }
+    }
+
     fn fill(&self, handle: u64, object: &Arc<T>) {
-        // Pairs with the acquire in `Table::get`.
+        // Pairs with the acquire in `Slot::object`.
         self.object.store(Arc::as_ptr(object).cast_mut(), Release);
         self.handle.store(handle, Relaxed);
     }
@@ -96,10 +103,11 @@ impl<T: Object> Table<T> {
     pub(crate) fn get(&self, handle: Handle<T>) -> Option<&'static T> {
         // Most predefined handles stand at their low byte, and that is the quickest look.
         let first = &self.predefined[handle.bits() as usize % PREDEFINED];
-        let is_first = first.handle.load(Relaxed) == handle.bits();
-        // SAFETY: the ledger keeps the object until the handle is freed, which no other thread may
-        // do during the call that uses this reference.
-        unsafe { if is_first { first } else { self.slot(handle)? }.object.load(Acquire).as_ref() }
+        if first.handle.load(Relaxed) != handle.bits() {
+            std::hint::cold_path();
+            return self.slot(handle)?.object();
+        }
+        first.object()
     }
 
     /// Gives a predefined handle its object for good, unless it has one.

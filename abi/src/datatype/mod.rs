@@ -7,7 +7,7 @@ pub(crate) mod predefined;
 
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use swath::raw::{Buffer, Region, Type};
 use swath::{Error, ErrorClass, Result};
@@ -20,6 +20,8 @@ use contents::Contents;
 pub(crate) struct Datatype {
     pub(crate) core: Type,
     committed: AtomicBool,
+    /// The size, once it is committed, if it is dense and small; otherwise zero.
+    plain_size: AtomicU32,
     /// How it was made. A named type has none.
     contents: Option<Arc<Contents>>,
     name: Name,
@@ -30,13 +32,26 @@ object!(Datatype as Bits, 0x71, "a datatype", MPI_ERR_TYPE, MPI_DATATYPE_NULL);
 
 impl Datatype {
     fn new(core: Type, contents: Option<Arc<Contents>>, committed: bool) -> Self {
-        let (name, attributes) = Default::default();
-        Self { core, committed: committed.into(), contents, name, attributes }
+        let (name, attributes, plain_size) = Default::default();
+        let datatype =
+            Self { core, committed: false.into(), plain_size, contents, name, attributes };
+        if committed {
+            datatype.commit();
+        }
+        datatype
     }
 
+    fn commit(&self) {
+        self.committed.store(true, Relaxed);
+        let size = i32::try_from(self.core.size()).ok().filter(|_| self.core.is_dense());
+        self.plain_size.store(size.unwrap_or(0) as u32, Relaxed);
+    }
+
+    /// The length of `count` of it, if they make a contiguous buffer that starts at its address.
     #[inline(always)]
-    pub(crate) fn if_committed(&self) -> Option<&Type> {
-        self.committed.load(Relaxed).then_some(&self.core)
+    pub(crate) fn plain_length(&self, count: u32) -> Option<usize> {
+        let size = self.plain_size.load(Relaxed);
+        (size != 0).then(|| size as usize * count as usize)
     }
 
     /// Whether the program must not free it. The Fortran types count, though they have contents.
@@ -70,10 +85,11 @@ impl Committed {
         fn uncommitted(name: &str) -> Error {
             Error::new(ErrorClass::Type, format!("{name} has not been committed"))
         }
-        Ok(Self {
-            core: handle.get(name)?.if_committed().ok_or_else(|| uncommitted(name))?,
-            handle,
-        })
+        let datatype = handle.get(name)?;
+        match datatype.committed.load(Relaxed) {
+            true => Ok(Self { core: &datatype.core, handle }),
+            false => Err(uncommitted(name)),
+        }
     }
 
     /// The start of a buffer of `count`, unless it is a pointer that cannot hold them.
@@ -112,7 +128,7 @@ impl Committed {
 }
 
 pub(crate) fn type_commit(datatype: Out<Handle<Datatype>>) -> Result<()> {
-    datatype.get().get("datatype")?.committed.store(true, Relaxed);
+    datatype.get().get("datatype")?.commit();
     Ok(())
 }
 

@@ -23,17 +23,6 @@ impl Type {
         }
     }
 
-    /// [`Type::region`] with no call, if the type is dense.
-    ///
-    /// # Safety
-    /// As for that.
-    #[inline(always)]
-    pub unsafe fn dense_region(&self, base: *mut u8, count: usize) -> Option<Region> {
-        let length = (self.size as isize).checked_mul(count.try_into().ok()?)?;
-        // SAFETY: the caller's promise; a dense type selects the `length` bytes at `base`.
-        self.dense.then(|| unsafe { Region::contiguous(base, length as usize) })
-    }
-
     unsafe fn sparse_region(&self, base: *mut u8, count: usize, length: usize) -> Result<Region> {
         if self.span(count)?.is_empty() {
             return Ok(Region::EMPTY);

@@ -39,11 +39,11 @@ pub fn start(channel: &Channel, kind: Kind, region: Region, peer: i32, tag: i32)
 
 #[inline(always)]
 fn is_plain(channel: &Channel, kind: Kind, peer: i32, tag: i32) -> bool {
-    let is_member = (peer as u32) < channel.members.count();
-    match kind {
-        Kind::Receive => (is_member || peer == ANY) && tag >= ANY,
-        _ => is_member && tag >= 0,
+    if (peer as u32) < channel.members.count() && tag >= 0 {
+        return true;
     }
+    std::hint::cold_path();
+    kind == Kind::Receive && tag >= ANY && (peer == ANY || (peer as u32) < channel.members.count())
 }
 
 /// [`start`] with no call, in the commonest cases. `None` leaves the rest, and errors, to that.

@@ -42,7 +42,7 @@ impl Protocol {
         frames: &mut Frames,
         awaited: u32,
     ) -> ControlFlow<()> {
-        let mut cost = 0;
+        let (table, mut cost) = (self.table, 0);
         self.is_stirred = true;
         let flow = frames.ring.pop_short(
             frame::EAGER,
@@ -52,7 +52,7 @@ impl Protocol {
                     self.drop_frame(from, NEGATIVE);
                     return ControlFlow::Continue(());
                 };
-                let matched = self.eager_arrived(from, envelope, bytes);
+                let matched = self.eager_arrived(table, from, envelope, bytes);
                 cost += matched.map_or(0, |_| cost_of(bytes.len()));
                 if matched == Some(awaited) {
                     ControlFlow::Break(())
@@ -78,7 +78,7 @@ impl Protocol {
         self.is_stirred = true;
         match (header.kind, Envelope::from_words(header.words), payload) {
             (frame::EAGER, Some(envelope), Some(bytes)) => self
-                .eager_arrived(from, envelope, bytes)
+                .eager_arrived(self.table, from, envelope, bytes)
                 .inspect(|_| self.owe(from, cost_of(bytes.len()))),
             _ => {
                 self.deliver_control(from, header, payload);

@@ -146,18 +146,19 @@ impl Protocol {
         }
     }
 
+    /// The caller stirs the lane. `table` is the lane's own, which a loop can keep in a register.
     #[inline(always)]
-    fn finish(&mut self, index: u32, outcome: Outcome) {
-        self.is_stirred = true;
+    fn finish(&mut self, table: &Table, index: u32, outcome: Outcome) {
         self.failures += u32::from(outcome.ending.is_failure());
         self.finished.note(index);
-        self.table.finish(index, outcome, &mut self.wakers);
+        table.finish(index, outcome, &mut self.wakers);
     }
 
     /// [`Protocol::finish`], off the paths whose size matters.
     #[inline(never)]
     pub(crate) fn finish_rarely(&mut self, index: u32, outcome: Outcome) {
-        self.finish(index, outcome);
+        self.is_stirred = true;
+        self.finish(self.table, index, outcome);
     }
 
     /// Finishes a request that has received nothing.

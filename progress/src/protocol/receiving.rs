@@ -13,7 +13,7 @@ use super::stash::Stashed;
 use crate::channel::ChannelState;
 use crate::layout::copy_bytes;
 use crate::matching::Envelope;
-use crate::table::Stage;
+use crate::table::{Stage, Table};
 use crate::{Context, Ending, Outcome, Region};
 
 /// A message that no receive has matched yet.
@@ -84,17 +84,18 @@ impl Protocol {
         lost.map(|rank| self.end(index, Ending::Lost(rank))).is_some()
     }
 
-    /// Returns the receive that it matched, for which the caller must [`Protocol::owe`].
+    /// Returns the receive that it matched, for which the caller must [`Protocol::owe`] and stir.
     #[inline(always)]
     pub(super) fn eager_arrived(
         &mut self,
+        table: &Table,
         from: Rank,
         envelope: Envelope,
         bytes: &[u8],
     ) -> Option<u32> {
-        let matched = self.posted.take(self.table, envelope);
+        let matched = self.posted.take(table, envelope);
         match matched {
-            Some(index) => self.receive_bytes(index, envelope, bytes),
+            Some(index) => self.receive_bytes(table, index, envelope, bytes),
             None => {
                 let [context, address] = envelope.to_words();
                 self.keep_eager(from, context, address, bytes);
@@ -104,11 +105,11 @@ impl Protocol {
     }
 
     #[inline(always)]
-    fn receive_bytes(&mut self, index: u32, envelope: Envelope, bytes: &[u8]) {
-        match self.table.operation_at(index).region.if_contiguous() {
+    fn receive_bytes(&mut self, table: &Table, index: u32, envelope: Envelope, bytes: &[u8]) {
+        match table.operation_at(index).region.if_contiguous() {
             Some(region) if bytes.len() <= region.len() => {
                 region.write(0, bytes);
-                self.finish(index, outcome_of(envelope, bytes.len() as u64, usize::MAX));
+                self.finish(table, index, outcome_of(envelope, bytes.len() as u64, usize::MAX));
             }
             _ => {
                 let [context, address] = envelope.to_words();
@@ -285,7 +286,8 @@ impl Protocol {
     fn receive_early(&mut self, index: u32, envelope: Envelope, Message { from, body }: Message) {
         match body {
             Body::Eager(stashed) => {
-                self.receive_bytes(index, envelope, stashed.bytes());
+                self.receive_bytes(self.table, index, envelope, stashed.bytes());
+                self.is_stirred = true;
                 self.owe(from, cost_of(stashed.bytes().len()));
                 self.stash.recycle(stashed);
             }

@@ -64,7 +64,8 @@ impl Protocol {
     pub(super) fn start_send(&mut self, index: u32, kind: Kind) {
         let Operation { channel, region, peer, tag } = self.table.operation_at(index);
         if kind == Kind::Send && self.send_at_once(channel, region, *peer as u32, *tag) {
-            self.finish(index, Outcome::empty(Ending::Done));
+            self.is_stirred = true;
+            self.finish(self.table, index, Outcome::empty(Ending::Done));
         } else {
             self.queue_send(index);
         }

@@ -362,6 +362,7 @@ impl Table {
 
     /// # Safety
     /// As for [`Table::vacate`].
+    #[cold]
     #[inline(never)]
     unsafe fn vacate_among_threads(&self, handle: Handle) {
         // SAFETY: the caller's promise.
@@ -420,6 +421,7 @@ impl Table {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn announce(&self, index: u32, phase: Phase, wakers: &mut Vec<Waker>) {
         let list = self.entry(index).finish(phase, || self.take_waker(index, wakers));
