@@ -35,7 +35,7 @@ pub use engine::{Engine, Setup};
 pub use finder::{Found, Words};
 pub use handle::Handle;
 pub use helpers::spawn_helper;
-pub use layout::{Layout, Shape};
+pub use layout::{Kernel, Layout, Merge, Shape};
 pub use members::Members;
 pub use operation::{ANY, Ending, Kind, NOBODY, Operation, Outcome};
 pub use polling::Lanes;

@@ -31,6 +31,12 @@ impl Channel {
         Lanes::only(self.context.lane())
     }
 
+    /// Whether messages from the member at `position` come through shared memory.
+    pub fn shares_memory_with(&self, position: u32) -> bool {
+        let host = self.engine.shared.host.as_ref();
+        host.is_some_and(|host| host.position_of(self.members.job_rank(position)).is_some())
+    }
+
     #[inline(always)]
     fn allocate(
         &self,

@@ -1,6 +1,9 @@
 //! Takes each step of a plan as it is named, so that a blocking collective records nothing.
 
 use std::cell::Cell;
+use std::sync::Arc;
+
+use swath_progress::{Layout, Merge, Region};
 
 use super::algorithms::{all_reduce_by_doubling, output_of, prefers_doubling};
 use super::buffer::Buffer;
@@ -27,6 +30,18 @@ pub(super) struct Inline<'a> {
 thread_local! {
     /// The list that the thread's last wide round used, so that the next need not allocate.
     static KEPT: Cell<Vec<Pending>> = const { Cell::new(Vec::new()) };
+    /// The same for a merging receive.
+    static KEPT_LAYOUT: Cell<Option<Arc<Layout>>> = const { Cell::new(None) };
+}
+
+fn kept_layout(merge: Merge) -> Arc<Layout> {
+    let mut kept = KEPT_LAYOUT.try_with(Cell::take).ok().flatten();
+    match kept.as_mut().and_then(Arc::get_mut) {
+        Some(unused) => *unused = Layout::merging(merge),
+        None => kept = Some(Arc::new(Layout::merging(merge))),
+    }
+    _ = KEPT_LAYOUT.try_with(|cell| cell.set(kept.clone()));
+    kept.expect("just set")
 }
 
 impl<'a> Inline<'a> {
@@ -138,6 +153,30 @@ impl Plan for Inline<'_> {
             return self.health.arrived(expected, outcome.length as usize);
         }
         self.receive_with_request(from, into);
+    }
+
+    fn receive_merging(
+        &mut self,
+        from: usize,
+        reducer: &Reducer,
+        own: Buffer,
+        out: Buffer,
+    ) -> bool {
+        let is_fit = self.health.is_good() && self.wire.channel.shares_memory_with(from as u32);
+        let Some((kernel, unit)) = reducer.as_kernel().filter(|_| is_fit) else { return false };
+        let merge = Merge {
+            kernel,
+            unit,
+            operand: own.base().expose_provenance(),
+            is_operand_left: self.place.rank < from,
+        };
+        let expected = Expected { from, length: out.packed_size(), fit: Fit::Exact };
+        // SAFETY: both buffers hold that many adjacent bytes, until the round has finished.
+        let region = unsafe { Region::laid_out(out.base(), expected.length, kept_layout(merge)) };
+        let pending = self.wire.receive(region, expected, &mut self.health);
+        self.add(pending);
+        self.finish_round();
+        true
     }
 
     #[inline]

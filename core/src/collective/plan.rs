@@ -63,6 +63,13 @@ pub(super) trait Plan {
         self.finish_round();
     }
 
+    /// [`Plan::receive`] and [`Plan::combine`] in one pass: sets `out` to `own` merged with the
+    /// message, the lower rank's on the left. No send may be reading `out`. False, with nothing
+    /// done, if the plan cannot do that.
+    fn receive_merging(&mut self, _from: usize, _: &Reducer, _own: Buffer, _out: Buffer) -> bool {
+        false
+    }
+
     #[inline]
     fn exchange(&mut self, to: usize, data: Buffer, from: usize, into: Buffer) {
         self.start_send(to, data);

@@ -3,12 +3,10 @@
 use std::ffi::c_char;
 use std::ops::{Add, Mul, Sub};
 
+pub(super) use swath_progress::Kernel;
+
 use super::Predefined;
 use crate::datatype::Basic;
-
-/// Sets `out[i] = left[i] op right[i]` for `count` elements, and touches no padding. The buffers
-/// may be unaligned. `out` may equal either input, but may not overlap one otherwise.
-pub(super) type Kernel = unsafe extern "C" fn(*const u8, *const u8, *mut u8, usize);
 
 /// The bytes that a loop loads from both inputs before it stores. Because it does so, it
 /// vectorises even though the output may be an input.

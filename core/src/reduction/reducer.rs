@@ -77,6 +77,13 @@ impl Reducer {
         self.commutative
     }
 
+    /// Its loop and the bytes of that one's elements, if a receive can run it on what arrives.
+    pub(crate) fn as_kernel(&self) -> Option<(Kernel, usize)> {
+        let Method::Direct(Loop::Kernel(kernel), units) = self.method else { return None };
+        let unit = self.datatype.size() / units;
+        (self.datatype.is_dense() && unit.is_power_of_two()).then_some((kernel, unit))
+    }
+
     /// Sets `inout = input op inout`.
     ///
     /// # Safety

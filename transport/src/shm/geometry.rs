@@ -47,7 +47,7 @@ pub(super) struct Geometry {
     members: usize,
     slot_count: usize,
     data_bytes: usize,
-    /// Zero for none.
+    /// Of each of a pair's two shuttles; zero for none.
     pub(super) shuttle_bytes: usize,
 }
 
@@ -59,7 +59,7 @@ impl Geometry {
     /// Long rings let a stream run further ahead; short ones keep an all-to-all within 16 MiB.
     pub(super) fn new(members: usize) -> Self {
         let (slot_count, data_kib, shuttle_kib) = match members {
-            ..=4 => (512, 1024, 256),
+            ..=4 => (512, 1024, 1024),
             5..=16 => (512, 256, 128),
             17..=64 => (128, 64, 0),
             _ => (64, 16, 0),
@@ -83,7 +83,7 @@ impl Geometry {
     /// The same from either of the two members.
     pub(super) fn shuttle_offset(self, lane: usize, one: usize, other: usize) -> u64 {
         let before = (lane * self.members + one.min(other)) * self.members + one.max(other);
-        self.ring_offset(LANES, 0, 0) + before as u64 * whole_pages(self.shuttle_bytes) as u64
+        self.ring_offset(LANES, 0, 0) + before as u64 * whole_pages(2 * self.shuttle_bytes) as u64
     }
 
     pub(super) fn file_bytes(self) -> u64 {

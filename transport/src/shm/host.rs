@@ -15,7 +15,7 @@ use rustix::process::{Flock, FlockOffsetType, FlockType, fcntl_getlk};
 use super::alarm::{FRAME, Fences, ROOM};
 use super::geometry::{Geometry, MEMBER_LIMIT, Member, RingHead, Roster};
 use super::ring::Parts;
-use super::shuttle::{self, Shuttle};
+use super::shuttle::{self, Shuttles};
 use super::{Bell, LANES};
 use crate::{Error, Mapping, Rank};
 
@@ -48,7 +48,7 @@ struct Books {
     /// Each end of a ring is handed out once: `(lane, peer, direction)`.
     opened: HashSet<(usize, usize, Direction)>,
     /// By lane and peer.
-    shuttles: HashMap<(usize, usize), Arc<Shuttle>>,
+    shuttles: HashMap<(usize, usize), Arc<Shuttles>>,
     next_checked: usize,
     departures_seen: u32,
     reported: HashSet<usize>,
@@ -166,7 +166,7 @@ impl Host {
         Ok((MappedRing(mapping), parts))
     }
 
-    /// An end of the shuttle to `peer`, if there is one. It goes with an end of their ring.
+    /// An end of the shuttles to `peer`, if there are any. It goes with an end of their ring.
     pub(super) fn open_shuttle(
         &self,
         lane: usize,
@@ -180,8 +180,10 @@ impl Host {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(place) => {
                 let offset = self.geometry.shuttle_offset(lane, self.own, peer);
-                let memory = Mapping::shared(self.file.as_fd(), offset, bytes)?;
-                place.insert(Arc::new(Shuttle::new(memory, bytes, self.own < peer))).clone()
+                let memory = Mapping::shared(self.file.as_fd(), offset, 2 * bytes)?;
+                place
+                    .insert(Arc::new(Shuttles::new(memory, bytes, (self.own < peer).into())))
+                    .clone()
             }
         };
         Ok(Some(shuttle::End::new(shuttle)))

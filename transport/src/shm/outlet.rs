@@ -93,7 +93,7 @@ impl Outlet {
             true => fill(into, &mut copy_long),
             false => fill(into, &mut |from, into| self.copier.copy(from, into)),
         };
-        let is_sent = match self.shuttle.as_mut().filter(|shuttle| shuttle.is_held()) {
+        let is_sent = match &mut self.shuttle {
             Some(shuttle) => shuttle.push(&mut self.producer, header, (length, rest), fill),
             None => self.producer.push(header, length, |into| fill(into, false)),
         };

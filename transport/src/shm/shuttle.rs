@@ -1,54 +1,64 @@
-//! A buffer that two members pass to and fro with their long messages.
+//! Two buffers that two members pass to and fro with their long messages.
 //!
 //! The lines of a message that has just been read are in the reader's cache, so it is far cheaper
-//! to write the reply over them than into a ring, whose lines the other core used last (rows
-//! latency/4096 and latency/65536). Only the holder writes, and the frame that ends a message hands
-//! the shuttle over. Whoever does not hold it uses the ring.
+//! to write the next message over them than into a ring, whose lines the other core used last (rows
+//! latency/4096 and allreduce/1048576). Only a shuttle's holder writes to it, and the frame that
+//! ends a message hands it over. Each member starts with one, so that both sides of an exchange
+//! have one. A member that holds none uses the ring.
 
 use std::slice;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::ring::Producer;
 use crate::{Header, Mapping};
 
-/// In a frame's kind: its payload is in the shuttle, and its own payload is that one's length.
+/// In a frame's kind: its payload is in a shuttle, and its own payload is that one's length.
 const ABOARD: u8 = 0x80;
-/// In a frame's kind: once it has been read, the shuttle is its receiver's.
+/// Once the frame has been read, the shuttle is its receiver's.
 const HANDS_OVER: u8 = 0x40;
+/// Those two mean the second shuttle.
+const SECOND: u8 = 0x20;
+const FLAGS: u8 = ABOARD | HANDS_OVER | SECOND;
 
 /// What a member's two ends have in common.
 #[derive(Debug)]
-pub(super) struct Shuttle {
+pub(super) struct Shuttles {
     memory: Mapping,
+    /// Of each.
     bytes: usize,
-    is_held: AtomicBool,
+    is_held: [AtomicBool; 2],
+    /// The one that came last, and so is warmer.
+    latest: AtomicUsize,
 }
 
-impl Shuttle {
-    /// `memory` has `bytes`, and exactly one of the two members starts as its holder.
-    pub(super) fn new(memory: Mapping, bytes: usize, is_held: bool) -> Self {
-        Self { memory, bytes, is_held: is_held.into() }
+impl Shuttles {
+    /// `memory` has twice `bytes`. The other member starts with the other shuttle.
+    pub(super) fn new(memory: Mapping, bytes: usize, held: usize) -> Self {
+        Self { memory, bytes, is_held: [0, 1].map(|it| (it == held).into()), latest: held.into() }
     }
 }
 
 /// The sending or the receiving end. Both work a payload's place out from the lengths alone.
 pub(super) struct End {
-    shuttle: Arc<Shuttle>,
+    shuttles: Arc<Shuttles>,
+    /// The one that the sending end is filling, if any of it is used.
+    current: usize,
     /// Since the last hand-over.
     used: usize,
 }
 
 impl End {
-    pub(super) fn new(shuttle: Arc<Shuttle>) -> Self {
-        Self { shuttle, used: 0 }
+    pub(super) fn new(shuttles: Arc<Shuttles>) -> Self {
+        Self { shuttles, current: 0, used: 0 }
     }
 
     /// Where `length` more bytes would lie, if they fit.
     fn place(&self, length: usize) -> Option<*mut u8> {
-        let start = self.shuttle.memory.base().as_ptr().wrapping_add(self.used);
-        (length <= self.shuttle.bytes - self.used).then_some(start)
+        let Shuttles { memory, bytes, .. } = &*self.shuttles;
+        let start = memory.base().as_ptr().wrapping_add(self.current * bytes + self.used);
+        (length <= bytes - self.used).then_some(start)
     }
 
     fn advance(&mut self, kind: u8, length: usize) {
@@ -59,12 +69,17 @@ impl End {
         }
     }
 
-    pub(super) fn is_held(&self) -> bool {
-        self.shuttle.is_held.load(Acquire) // with the reads that came before the hand-over
+    /// False if this member holds none.
+    fn choose(&mut self) -> bool {
+        let Shuttles { is_held, latest, .. } = &*self.shuttles;
+        let first = if self.used > 0 { self.current } else { latest.load(Relaxed) };
+        // Acquires the reads that came before the hand-over.
+        let held = [first, first ^ 1].into_iter().find(|&it| is_held[it].load(Acquire));
+        held.inspect(|&held| self.current = held).is_some()
     }
 
-    /// For the holder: [`Producer::push`] for the first `length` of a message's `rest`. `fill` is
-    /// also told whether it writes to the shuttle.
+    /// [`Producer::push`] for the first `length` of a message's `rest`. `fill` is also told whether
+    /// it writes to a shuttle.
     pub(super) fn push(
         &mut self,
         ring: &mut Producer,
@@ -72,11 +87,13 @@ impl End {
         (length, rest): (usize, usize),
         fill: impl FnOnce(&mut [u8], bool),
     ) -> bool {
-        assert!(self.is_held() && length <= rest && header.kind & (ABOARD | HANDS_OVER) == 0);
-        let is_sent = if let Some(start) = self.place(rest) {
+        assert!(length <= rest && header.kind & FLAGS == 0);
+        let place = self.choose().then(|| self.place(rest)).flatten();
+        header.kind |= if self.current == 1 { SECOND } else { 0 };
+        let is_sent = if let Some(start) = place {
             header.kind |= ABOARD | if length == rest { HANDS_OVER } else { 0 };
             ring.push(header, size_of::<u32>(), |note| {
-                // SAFETY: these bytes fit, and no frame since the last hand-over has named them.
+                // SAFETY: we hold it, these bytes fit, and no frame since it came has named them.
                 fill(unsafe { slice::from_raw_parts_mut(start, length) }, true);
                 note.copy_from_slice(&(length as u32).to_ne_bytes());
             })
@@ -87,7 +104,9 @@ impl End {
         };
         if is_sent {
             self.advance(header.kind, length);
-            self.shuttle.is_held.store(header.kind & HANDS_OVER == 0, Relaxed);
+            if header.kind & HANDS_OVER != 0 {
+                self.shuttles.is_held[self.current].store(false, Relaxed);
+            }
         }
         is_sent
     }
@@ -101,6 +120,7 @@ impl End {
         mut payload: Option<&[u8]>,
         read: impl FnOnce(Header, Option<&[u8]>) -> Option<R>,
     ) -> Option<R> {
+        self.current = usize::from(header.kind & SECOND != 0);
         if header.kind & ABOARD != 0 {
             let length = payload.and_then(|note| Some(u32::from_ne_bytes(note.try_into().ok()?)));
             payload = length.map(|length| length as usize).and_then(|length| {
@@ -109,11 +129,11 @@ impl End {
             });
         }
         let length = payload.map_or(0, <[u8]>::len);
-        let result =
-            read(Header { kind: header.kind & !(ABOARD | HANDS_OVER), ..header }, payload)?;
+        let result = read(Header { kind: header.kind & !FLAGS, ..header }, payload)?;
         self.advance(header.kind, length);
         if header.kind & HANDS_OVER != 0 {
-            self.shuttle.is_held.store(true, Release);
+            self.shuttles.latest.store(self.current, Relaxed);
+            self.shuttles.is_held[self.current].store(true, Release);
         }
         Some(result)
     }

@@ -91,7 +91,7 @@ fn room_in_a_full_ring_wakes_its_sender() {
 
 /// Messages in pieces, some left unfinished, go both ways at once and are read late.
 #[test]
-fn a_shuttle_and_the_rings_carry_every_piece_whole_and_in_order() {
+fn the_shuttles_and_the_rings_carry_every_piece_whole_and_in_order() {
     let (bells, mut random) = ([(); 2].map(|()| Bell::new().unwrap()), fastrand::Rng::with_seed(3));
     let (name, [first, second]) = (bells[1].name(), bells);
     let founder = Host::found(first, KEY, vec![0, 1], &[name]).unwrap();
@@ -103,7 +103,7 @@ fn a_shuttle_and_the_rings_carry_every_piece_whole_and_in_order() {
     let pattern = Vec::from_iter((0..100_000).map(|_| random.u8(..)));
     for _ in 0..4000 {
         let own = random.usize(..2);
-        let mut rest = [3000, 70_000, 200_000, 300_000][random.usize(..4)];
+        let mut rest = [3000, 70_000, 200_000, 900_000, 1_200_000][random.usize(..5)];
         while rest > 0 && random.u8(..8) > 0 {
             let (start, length) = (random.usize(..256), rest.min(random.usize(2048..90_000)));
             let piece = &pattern[start..start + length];
@@ -131,7 +131,7 @@ fn a_shuttle_and_the_rings_carry_every_piece_whole_and_in_order() {
     }
     // A ring would seldom use one place again.
     assert!(
-        places.iter().all(|uses| uses.values().any(|&count| count > 300)),
+        places.iter().all(|uses| uses.values().any(|&count| count > 200)),
         "the shuttle stalled"
     );
 }

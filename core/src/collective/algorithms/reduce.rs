@@ -86,7 +86,9 @@ impl<'a> Partial<'a> {
             let peer = seating.holder_of(seat ^ distance);
             plan.start_send(peer, whole.part(given));
             (self.value, self.result) = (whole.part(kept.clone()), result.part(kept));
-            self.absorb(plan, peer);
+            if !plan.receive_merging(peer, self.reducer, self.value, self.result) {
+                self.absorb(plan, peer);
+            }
             whole = result;
         }
         Some(seat)

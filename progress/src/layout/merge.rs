@@ -1,0 +1,31 @@
+//! A receive that reduces what arrives with an operand, in place of storing it. That spares a long
+//! reduction one of its passes over memory.
+
+/// Sets `out[i] = left[i] op right[i]` for `count` elements, and touches no padding. The buffers
+/// may be unaligned. `out` may equal either input, but may not overlap one otherwise.
+pub type Kernel = unsafe extern "C" fn(*const u8, *const u8, *mut u8, usize);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Merge {
+    /// Swath's own code, since it runs in a lane's turn.
+    pub kernel: Kernel,
+    /// The bytes of an element: a power of two, so that no piece in shared memory splits one.
+    pub unit: usize,
+    /// Its exposed address.
+    pub operand: usize,
+    pub is_operand_left: bool,
+}
+
+impl Merge {
+    /// # Safety
+    /// From `offset` on, `out` and the operand hold as many bytes as `incoming`, and lie outside it.
+    pub(super) unsafe fn apply(self, incoming: &[u8], out: *mut u8, offset: usize) {
+        let operand = std::ptr::with_exposed_provenance(self.operand + offset);
+        let mut inputs = [incoming.as_ptr(), operand];
+        if self.is_operand_left {
+            inputs.reverse();
+        }
+        // SAFETY: the caller's promise.
+        unsafe { (self.kernel)(inputs[0], inputs[1], out.add(offset), incoming.len() / self.unit) }
+    }
+}
