@@ -16,6 +16,8 @@ use crate::{
 
 /// A microsecond or two, after which a request's cost no longer shows (row latency/8).
 const LOOKS_WITHOUT_REQUEST: u32 = 256;
+/// About as long, where a look is a single load.
+const DIRECT_LOOKS: u32 = 2048;
 
 /// Why a request could not be made, or a probe has no answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -115,7 +117,7 @@ impl Channel {
     #[inline(always)]
     pub fn receive_directly(&self, region: &Region, source: i32, tag: i32) -> Option<Outcome> {
         let pattern = Envelope { context: self.context, source, tag };
-        let looks = if self.engine.is_contended.load(Relaxed) { 1 } else { LOOKS_WITHOUT_REQUEST };
+        let looks = if self.engine.is_contended.load(Relaxed) { 1 } else { DIRECT_LOOKS };
         self.lane.alone(
             #[inline(always)]
             |_, State { inlets, protocol }| {

@@ -155,6 +155,7 @@ impl Turn<'_> {
         }
         inlets.expect_payload();
         inlets.take_first(
+            1,
             #[inline(always)]
             |from, frames| {
                 frames.pop_if(

@@ -44,8 +44,10 @@ impl Envelope {
 
     #[inline(always)]
     pub(crate) fn accepts(self, message: Self) -> bool {
-        same(self.to_words(), message.to_words())
-            || same(self.to_words(), message.widened(self.class()))
+        same(self.to_words(), message.to_words()) || {
+            std::hint::cold_path();
+            same(self.to_words(), message.widened(self.class()))
+        }
     }
 
     #[inline(always)]

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::iter::successors;
 
 use super::queues::{Links, Nodes, Queues};
-use super::{CLASSES, Envelope, FIRST_COUNT, Key, precedes, same};
+use super::{CLASSES, Envelope, FIRST_COUNT, Key, precedes};
 use crate::table::Table;
 use crate::table::entry::NONE;
 
@@ -106,8 +106,7 @@ impl Posted {
     #[inline(always)]
     pub fn take(&mut self, nodes: &impl Receives, message: Envelope) -> Option<u32> {
         if self.first != NONE {
-            let first = nodes.key(self.first);
-            if same(first, message.to_words()) || fits_by_wildcard(first, message) {
+            if Envelope::from_key(nodes.key(self.first)).accepts(message) {
                 return Some(self.leave_line(nodes));
             } else if self.first == self.last {
                 return None;
@@ -170,12 +169,6 @@ impl Posted {
         let line = successors(present(self.first), |&node| present(nodes.links(node).newer.get()));
         line.chain(self.queues.all(nodes)).collect()
     }
-}
-
-#[inline(always)]
-fn fits_by_wildcard(pattern: Key, message: Envelope) -> bool {
-    std::hint::cold_path();
-    same(pattern, message.widened(Envelope::from_key(pattern).class()))
 }
 
 impl Nodes for Table {

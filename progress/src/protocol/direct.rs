@@ -45,13 +45,13 @@ impl<'peer> Clearance<'peer> {
 
     #[inline(always)]
     fn send(self, region: &Region, traffic: &mut Traffic) {
-        *self.credit -= cost_of(region.len());
-        traffic.add(region.len());
         self.vacancy.send(
             self.header,
             #[inline(always)]
             |payload| region.read(0, payload),
         );
+        *self.credit -= cost_of(region.len());
+        traffic.add(region.len());
     }
 }
 
@@ -133,24 +133,25 @@ impl Protocol {
         } else if !self.is_idle() {
             return None;
         }
-        for _ in 0..looks {
-            let taken = inlets.take_first(
-                #[inline(always)]
-                |from, frames| {
-                    frames.ring.pop_short_if(
-                        EAGER,
-                        #[inline(always)]
-                        |words, bytes| {
-                            let header = Header { kind: EAGER, words };
-                            self.take_frame(pattern, region, from, header, bytes)
-                        },
-                    )
-                },
-            );
-            if let Poll::Ready(outcome) = taken {
-                return outcome;
-            }
-        }
-        None
+        let mut sender = 0;
+        let taken = inlets.take_first(
+            looks,
+            #[inline(always)]
+            |from, frames| {
+                sender = from;
+                frames.ring.pop_short_if(
+                    EAGER,
+                    #[inline(always)]
+                    |words, bytes| {
+                        let envelope = Envelope::from_words(words)?;
+                        (pattern.accepts(envelope) && bytes.len() <= region.len()).then_some(())?;
+                        region.write(0, bytes);
+                        Some((envelope, bytes.len()))
+                    },
+                )
+            },
+        );
+        let Poll::Ready(Some((envelope, length))) = taken else { return None };
+        Some(self.received_at_once(sender, envelope, length))
     }
 }

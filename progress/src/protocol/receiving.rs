@@ -206,7 +206,12 @@ impl Protocol {
     }
 
     #[inline(always)]
-    fn received_at_once(&mut self, from: Rank, envelope: Envelope, length: usize) -> Outcome {
+    pub(super) fn received_at_once(
+        &mut self,
+        from: Rank,
+        envelope: Envelope,
+        length: usize,
+    ) -> Outcome {
         self.owe(from, cost_of(length));
         self.unpolled_receives = self.unpolled_receives.wrapping_add(1);
         outcome_of(envelope, length as u64, usize::MAX)

@@ -137,21 +137,24 @@ impl Inlets {
         self.polled.iter().take(ALWAYS_POLLED).for_each(|inlet| inlet.frames.ring.expect_payload());
     }
 
-    /// Gives `take` the first ring that has a frame, with its sender. `Ready(None)` means that a
-    /// poll is needed.
+    /// Gives `take` the first ring that has a frame within `looks`, with its sender. `Ready(None)`
+    /// means that a poll is needed.
     #[inline(always)]
     pub fn take_first<R>(
         &mut self,
+        looks: u32,
         take: impl FnOnce(Rank, &mut Frames) -> Option<R>,
     ) -> Poll<Option<R>> {
         if self.door().knocked.load(Relaxed) != 0 || self.polled.len() > ALWAYS_POLLED {
             return Poll::Ready(None);
         }
-        let Some(Inlet { frames, rank, sender, .. }) =
-            self.polled.iter_mut().find(|it| it.frames.ring.has_frame())
-        else {
-            return Poll::Pending;
+        let inlet = match &mut self.polled[..] {
+            [only] => only.frames.ring.awaits_frame(looks).then_some(only),
+            several => (0..looks.div_ceil(4 * several.len().max(1) as u32))
+                .find_map(|_| several.iter().position(|it| it.frames.ring.has_frame()))
+                .map(|position| &mut several[position]),
         };
+        let Some(Inlet { frames, rank, sender, .. }) = inlet else { return Poll::Pending };
         let taken = take(*rank, frames);
         report_room(&self.host, *sender);
         Poll::Ready(taken)

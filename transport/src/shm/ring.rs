@@ -251,6 +251,13 @@ impl Consumer {
         self.at.has_frame()
     }
 
+    /// Whether a frame is there or comes within `looks`.
+    #[inline(always)]
+    pub(super) fn awaits_frame(&self, looks: u32) -> bool {
+        let at = self.at.clone();
+        (0..looks).any(|_| at.has_frame())
+    }
+
     /// Starts fetching where the next long payload will begin, so that this miss overlaps its slot's.
     #[inline(always)]
     pub(super) fn expect_payload(&self) {
