@@ -29,6 +29,8 @@ const SENDS: usize = 128;
 /// Posted receives share this much memory. A provider holds back or buffers what finds none.
 const RECEIVE_BYTES: usize = 2 << 20;
 const MOST_RECEIVES: usize = 128;
+/// So many used buffers may wait for the next poll, which lets a reply leave first.
+const MOST_DEFERRED: usize = 4;
 const BATCH: usize = 32;
 
 #[derive(Clone)]
@@ -67,7 +69,9 @@ pub(super) struct Endpoint {
     peers: Vec<Option<Peer>>,
     /// Sends in flight to peers that have not been severed.
     undrained: usize,
+    /// Receive slots that were deferred or refused.
     unposted: Vec<usize>,
+    defer_limit: usize,
     /// The provider has refused something since the last `arm`, and signals no end to that.
     refused: bool,
     counters: Counters,
@@ -109,6 +113,7 @@ impl Endpoint {
             peers: Vec::new(),
             undrained: 0,
             unposted: Vec::with_capacity(receives),
+            defer_limit: MOST_DEFERRED.min(receives / 4),
             refused: false,
             counters: Counters::default(),
         };
@@ -162,6 +167,14 @@ impl Endpoint {
         outcome.map(drop)
     }
 
+    #[inline]
+    fn post_unposted(&mut self) {
+        for _ in 0..self.unposted.len() {
+            let slot = self.unposted.remove(0);
+            let _ = self.post_receive(slot);
+        }
+    }
+
     /// `outcome` is the length received, or libfabric's code.
     #[inline]
     fn complete(
@@ -181,7 +194,11 @@ impl Endpoint {
                     std::slice::from_raw_parts(self.buffer(SENDS + slot), length)
                 });
             }
-            let _ = self.post_receive(slot);
+            if self.unposted.len() < self.defer_limit {
+                self.unposted.push(slot);
+            } else {
+                let _ = self.post_receive(slot);
+            }
         } else if let Some(rank) = self.sends.find(context).and_then(|slot| self.sends.remove(slot))
         {
             let peer = self.peer(rank);
@@ -276,6 +293,7 @@ impl Network for Endpoint {
     fn flush(&mut self) {}
 
     fn poll(&mut self, events: &mut dyn Events) {
+        self.post_unposted();
         let mut batch = [const { MaybeUninit::uninit() }; BATCH];
         match self.port.completions(&mut batch) {
             Ok(entries) => {
@@ -291,10 +309,6 @@ impl Network for Endpoint {
                 }
             }
             Err(code) => self.handle_queue_error(code, events),
-        }
-        for _ in 0..self.unposted.len() {
-            let slot = self.unposted.remove(0);
-            let _ = self.post_receive(slot);
         }
         self.resume_reads(events);
         self.regions.sweep();
@@ -340,6 +354,7 @@ impl Network for Endpoint {
     }
 
     fn arm(&mut self) -> Rest {
+        self.post_unposted();
         match self.port.wait.map(|_| self.port.try_wait()) {
             Some(FI_EAGAIN) => Rest::None,
             Some(0) => {
