@@ -6,6 +6,7 @@ mod queue;
 mod routines;
 mod single;
 pub(crate) mod stall;
+mod survey;
 mod verdict;
 
 pub use control::{cancel, free, start_all};

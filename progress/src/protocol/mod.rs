@@ -3,6 +3,7 @@
 //! Only the lane's owner runs this code. It makes no system call and reads no clock of its own,
 //! so the simulator can replay any run. Frames to one peer arrive in the order they were sent.
 
+mod at_once;
 mod closing;
 mod counters;
 mod departure;

@@ -10,7 +10,7 @@ use std::time::Instant;
 use super::copy_long;
 
 /// Below this, memory's latency outweighs what streaming saves (row latency/4096).
-pub const BULK_BYTES: usize = 2048;
+const LEAST_STREAMED: usize = 2048;
 /// One copy in this many is timed. More often follows a move sooner, and costs more of the
 /// slower way.
 const TIMED_EVERY: u32 = 16;
@@ -26,6 +26,9 @@ pub(super) struct Copier {
 impl Copier {
     /// `into` starts on a cache line.
     pub(super) fn copy(&mut self, from: &[u8], into: &mut [u8]) {
+        if from.len() < LEAST_STREAMED {
+            return copy_long(from, into);
+        }
         self.copies = self.copies.wrapping_add(1);
         if !self.copies.is_multiple_of(TIMED_EVERY) {
             return copy(self.streams, from, into);

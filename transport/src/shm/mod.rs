@@ -19,12 +19,14 @@ mod shuttle;
 mod tests;
 
 pub use bell::Bell;
-pub use bulk::BULK_BYTES;
 pub use copy::copy_long;
 pub use host::{Fate, Host};
 pub use inlets::{Frames, Inlets};
 pub use outlet::{Outlet, Vacancy};
 pub use ring::INLINE;
+
+/// From here on, a payload is worth a shuttle and a copy of its own kind.
+pub const BULK_BYTES: usize = 1024;
 
 /// The most lanes that a rank opens.
 pub const LANES: usize = 8;
