@@ -29,12 +29,15 @@ pub enum Any {
 #[inline(always)]
 pub fn all(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (bool, Verdict) {
     let (count, mut patience) = (list.count(), Patience::new(engine, poll_for(engine, list)));
-    let (mut settled, mut failures_seen) = (0, 0);
-    let table = engine.table();
+    let (mut harvested, mut settled, mut failures_seen) = (0, 0, 0);
     while settled < count {
-        if matches!(list.get(settled), Listed::Handle(it) if table.is_simply_done(it)) {
-            settled += 1;
-            continue;
+        // A wait reports these whatever becomes of the rest, so they need no second look.
+        if mode == Mode::Wait && harvested == settled {
+            harvested = harvest_plain(engine.table(), list, harvested, count, |_, at| at);
+            settled = harvested;
+            if settled == count {
+                return (true, Verdict::default());
+            }
         }
         match examine(engine.table(), list, settled) {
             Entry::Inactive | Entry::Finished(_) => settled += 1,
@@ -59,7 +62,7 @@ pub fn all(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (bool, Verd
         }
     }
     drop(patience);
-    (true, harvest_all(engine, list, mode == Mode::Inspect))
+    (true, harvest_all(engine, list, harvested, mode == Mode::Inspect))
 }
 
 #[cold]
@@ -72,9 +75,8 @@ fn has_failure(engine: &Engine, list: &impl Requests) -> Result<bool, usize> {
 }
 
 #[inline(always)]
-fn harvest_all(engine: &Engine, list: &mut impl Requests, keeps: bool) -> Verdict {
+fn harvest_all(engine: &Engine, list: &mut impl Requests, mut next: usize, keeps: bool) -> Verdict {
     let (mut verdict, mut pending) = (Verdict::default(), Vec::new());
-    let mut next = 0;
     loop {
         let index = if keeps {
             next

@@ -111,13 +111,6 @@ impl Table {
         self.entry(handle.index()).is_finished(handle)
     }
 
-    /// Whether it has succeeded, and is on no ready list. The quickest look, which may say no to some
-    /// that have.
-    #[inline(always)]
-    pub fn is_simply_done(&self, handle: Handle) -> bool {
-        self.entry(handle.index()).is_simply_done(handle)
-    }
-
     /// Notes, until it ends, that a finished request has had to let another go first.
     ///
     /// # Safety
