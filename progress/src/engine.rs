@@ -211,6 +211,9 @@ impl Engine {
         if is_holding {
             self.helpers.arm_timer(self);
         }
+        for lost in departures.iter().filter(|it| it.loss.is_some()) {
+            self.shared.surroundings.give_up_on(lost.rank);
+        }
         self.spread(departures);
     }
 

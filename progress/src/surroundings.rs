@@ -18,6 +18,9 @@ pub trait Surroundings: Send + Sync {
     /// From now on, the departure of this peer on the network is to be reported.
     fn watch(&self, peer: Rank);
 
+    /// The network has lost this peer, which may not know.
+    fn give_up_on(&self, _peer: Rank) {}
+
     /// What has been learned since the last call, which was about 100 ms ago. Must not block.
     fn departures(&self) -> Vec<Departure>;
 

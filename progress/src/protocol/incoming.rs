@@ -197,6 +197,9 @@ impl Protocol {
             Route::Left | Route::Lost => false,
         };
         if is_next {
+            if !self.circuit(head.sender).is_introduced {
+                self.mark_unflushed(head.sender);
+            }
             self.deliver_all(head.sender, frames);
             while let Some(frames) = self.circuit(head.sender).next_early() {
                 self.deliver_all(head.sender, &frames);

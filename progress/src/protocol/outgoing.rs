@@ -186,6 +186,9 @@ impl Protocol {
             self.is_stirred = true;
         }
         let is_streamed = self.stream(rank);
+        if matches!(&self.peer(rank).route, Route::Network(circuit) if !circuit.is_introduced) {
+            self.is_reachable(rank); // so that the network can watch a peer that only sends
+        }
         if matches!(&self.peer(rank).route, Route::Network(circuit) if circuit.is_holding()) {
             let shipped = self.ship(rank);
             return self.or_lose(rank, shipped).unwrap_or(false) && is_streamed;
