@@ -247,6 +247,10 @@ impl Surroundings for &'static Cluster {
         }
     }
 
+    fn give_up_on(&self, peer: Rank) {
+        self.vigil().give_up_on(peer);
+    }
+
     fn departures(&self) -> Vec<Departure> {
         let seen = self.vigil().look(&mut self.job(), &self.host);
         seen.unwrap_or_else(|message| abort(1, message))

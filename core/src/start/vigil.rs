@@ -60,6 +60,10 @@ impl Vigil {
         }
     }
 
+    pub(super) fn give_up_on(&mut self, peer: Rank) {
+        self.lifelines.iter_mut().for_each(|lifelines| lifelines.give_up_on(peer));
+    }
+
     /// The departures since the last look, or the message with which the job must end.
     pub(super) fn look(&mut self, job: &mut Job, host: &Host) -> Result<Vec<Departure>, String> {
         let news = job.news();

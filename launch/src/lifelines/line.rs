@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType, recv, sockopt};
 
 use super::address::Address;
-use super::{CALL_AGAIN, GOODBYE, Proofs, say};
+use super::{CALL_AGAIN, GIVEN_UP, GOODBYE, Proofs, say};
 use crate::Departure;
 
 /// Long enough for the kernel to repeat a probe once.
@@ -35,6 +35,7 @@ enum State {
 }
 
 pub(super) struct Line {
+    watcher: u32,
     peer: u32,
     address: Address,
     proofs: Proofs,
@@ -55,11 +56,17 @@ pub(super) fn socket_for(ip: IpAddr) -> Result<OwnedFd, Errno> {
 }
 
 impl Line {
-    pub(super) fn new(peer: u32, address: Address, proofs: Proofs, timeout: Duration) -> Self {
+    pub(super) fn new(
+        watcher: u32,
+        peer: u32,
+        address: Address,
+        proofs: Proofs,
+        timeout: Duration,
+    ) -> Self {
         let state = State::Dialling { seen_waiting: false };
         let (socket, patience_ends, broken) = (None, Instant::now(), false);
         let mut line =
-            Self { peer, address, proofs, timeout, socket, state, patience_ends, broken };
+            Self { watcher, peer, address, proofs, timeout, socket, state, patience_ends, broken };
         // A failure repeats at the first check, which reports it.
         line.socket = line.connect().ok();
         line
@@ -136,11 +143,12 @@ impl Line {
                 // Another program has been given the port.
                 return self.fail(Errno::CONNREFUSED);
             };
-            say(socket, &self.proofs.answer);
+            say(socket, &[&self.proofs.answer[..], &self.watcher.to_le_bytes()].concat());
             (heard, self.state, self.broken) = (rest, State::Greeted, false);
         }
         match heard {
             [GOODBYE] => return self.depart(true, "it has finalized on"),
+            [GIVEN_UP, ..] => return self.depart(false, "the network cannot reach this rank from"),
             [CALL_AGAIN] => self.dial_again(),
             _ => {}
         }

@@ -2,8 +2,9 @@
 //!
 //! A lifeline is an idle TCP connection to the peer's port. The peer's kernel accepts it and
 //! answers its keepalives, so a peer that computes or is stopped never looks dead, and no thread
-//! is needed. On it, the peer proves the job's key, the watcher does the same, and the peer says
-//! one last word: goodbye, or that it must make room.
+//! is needed. On it, the peer proves the job's key, the watcher does the same and gives its rank,
+//! and the peer says one last word: goodbye, that it must make room, or that it has given up on the
+//! watcher.
 
 mod address;
 mod line;
@@ -26,6 +27,7 @@ use line::Line;
 
 const GOODBYE: u8 = b'.';
 const CALL_AGAIN: u8 = b'?';
+const GIVEN_UP: u8 = b'!';
 
 /// The kernel counts its milliseconds in 31 bits.
 const LONGEST_TIMEOUT: Duration = Duration::from_millis(i32::MAX as u64);
@@ -50,6 +52,7 @@ impl Proofs {
 
 /// One rank's port, and its lifelines to others.
 pub struct Lifelines {
+    rank: u32,
     key: u64,
     timeout: Duration,
     proofs: Proofs,
@@ -58,7 +61,9 @@ pub struct Lifelines {
     /// Bound and not listening: the kernel's refusal here shows that the host can be reached.
     _echo: OwnedFd,
     unproven: VecDeque<TcpStream>,
-    watchers: Vec<TcpStream>,
+    /// With their ranks.
+    watchers: Vec<(u32, TcpStream)>,
+    given_up: HashSet<u32>,
     watched: HashSet<u32>,
     lines: Vec<Line>,
     strays: u64,
@@ -97,8 +102,9 @@ impl Lifelines {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 
         let (listener, proofs) = (listener.into(), Proofs::of(rank, key));
-        let (unproven, watchers, watched, lines, strays) = Default::default();
+        let (unproven, watchers, given_up, watched, lines, strays) = Default::default();
         Ok(Self {
+            rank,
             key,
             timeout,
             proofs,
@@ -107,6 +113,7 @@ impl Lifelines {
             _echo,
             unproven,
             watchers,
+            given_up,
             watched,
             lines,
             strays,
@@ -133,7 +140,8 @@ impl Lifelines {
         let ambiguous = address.host != self.address.host
             && (address.ip.is_loopback() || address.ip == self.address.ip);
         if !ambiguous {
-            self.lines.push(Line::new(peer, address, Proofs::of(peer, self.key), self.timeout));
+            let proofs = Proofs::of(peer, self.key);
+            self.lines.push(Line::new(self.rank, peer, address, proofs, self.timeout));
         }
         Ok(())
     }
@@ -154,6 +162,15 @@ impl Lifelines {
         departures
     }
 
+    /// Tells `peer`, now or once it watches, that this rank's network has lost it. Its own network
+    /// may never say so.
+    pub fn give_up_on(&mut self, peer: u32) {
+        if self.given_up.insert(peer) {
+            let lines = self.watchers.iter().filter(|(rank, _)| *rank == peer);
+            lines.for_each(|(_, watcher)| say(watcher, &[GIVEN_UP]));
+        }
+    }
+
     /// How many connections were dropped for a wrong proof.
     pub fn strays(&self) -> u64 {
         self.strays
@@ -162,7 +179,8 @@ impl Lifelines {
     /// Tells the watchers that this rank's end is clean. Dropping without it is a death.
     pub fn leave(mut self) {
         self.admit();
-        self.watchers.iter().chain(&self.unproven).for_each(|watcher| say(watcher, &[GOODBYE]));
+        let proven = self.watchers.iter().map(|(_, watcher)| watcher);
+        proven.chain(&self.unproven).for_each(|watcher| say(watcher, &[GOODBYE]));
     }
 
     /// Accepts the watchers that are waiting, as every check does.
@@ -189,11 +207,18 @@ impl Lifelines {
     }
 
     fn examine(&mut self, watcher: TcpStream) {
-        let mut answer = [0; 8];
-        match recv(&watcher, &mut answer, RecvFlags::DONTWAIT) {
+        let mut heard = [0; 12];
+        match recv(&watcher, &mut heard, RecvFlags::DONTWAIT) {
             Err(Errno::AGAIN) => self.unproven.push_back(watcher),
             Ok((0, _)) | Err(_) => {}
-            Ok(_) if answer == self.proofs.answer => self.watchers.push(watcher),
+            Ok((12, _)) if heard.starts_with(&self.proofs.answer) => {
+                let [.., a, b, c, d] = heard;
+                let rank = u32::from_le_bytes([a, b, c, d]);
+                if self.given_up.contains(&rank) {
+                    say(&watcher, &[GIVEN_UP]);
+                }
+                self.watchers.push((rank, watcher));
+            }
             Ok(_) => self.strays += 1,
         }
     }

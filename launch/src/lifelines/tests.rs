@@ -47,6 +47,28 @@ fn an_end_is_clean_only_with_a_goodbye_whether_or_not_the_peer_had_accepted() {
 }
 
 #[test]
+fn only_the_watcher_that_was_given_up_hears_of_it_whether_or_not_it_had_been_accepted() {
+    for accepted in [false, true] {
+        let ((mut watcher, mut peer), mut other) = (pair(), open(2, 7));
+        other.watch(1, &peer.address()).unwrap();
+        let mut departures = Vec::new();
+        for turn in 0..20 {
+            if turn == if accepted { 10 } else { 0 } {
+                assert_eq!(peer.watchers.len(), if accepted { 2 } else { 0 });
+                peer.give_up_on(0);
+            }
+            peer.check();
+            departures.extend(first_departure(&mut watcher, 1));
+            assert_eq!(other.check(), []);
+        }
+        let [Departure { rank: 1, clean: false, cause }] = &departures[..] else {
+            panic!("{departures:?}")
+        };
+        assert!(cause.contains("cannot reach this rank"), "{cause}");
+    }
+}
+
+#[test]
 fn a_peer_that_ended_before_first_contact_counts_as_finished() {
     let (mut watcher, address) = (open(0, 7), open(1, 7).address());
     watcher.watch(1, &address).unwrap();
