@@ -4,6 +4,8 @@
 //! failed. The engine numbers packets, names their sender and checks the job key, so an endpoint
 //! need not know who sent what it receives. No call blocks, and one thread calls at a time.
 
+pub(crate) mod patience;
+
 use std::os::fd::RawFd;
 use std::time::Duration;
 

@@ -1,6 +1,9 @@
 //! Whole jobs on the Soft-RoCE devices of `ci/guest`, which sets `SWATH_TRANSPORT` and runs one
-//! test at a time. The modules under `native` are for native verbs alone.
+//! test at a time. The modules under `native` are for native verbs alone, and `libfabric` is
+//! for libfabric alone.
 
+mod libfabric;
+mod links;
 mod memory;
 mod native {
     mod choice;

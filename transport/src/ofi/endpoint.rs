@@ -3,6 +3,7 @@
 //! Every send asks for a completion, small injected ones too. It is read off the critical path,
 //! and is the only way to learn that a packet has left, or that its peer is gone.
 
+mod probes;
 mod reads;
 
 use std::ffi::{c_int, c_void};
@@ -11,6 +12,7 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::ptr::copy_nonoverlapping;
 
+use self::probes::Probes;
 use self::reads::Reads;
 use super::bindings::*;
 use super::library::{Library, failure};
@@ -21,6 +23,7 @@ use super::regions::Regions;
 use super::slots::Slots;
 use super::sockets::socket_address;
 use crate::mapping::Mapping;
+use crate::network::patience::Patience;
 use crate::network::{ADDRESS_LIMIT, Attempt, Events, Exposure, Memory, Network, Rest, Window};
 use crate::registration::raise_locked_limit;
 use crate::{Error, Rank};
@@ -38,6 +41,8 @@ struct Peer {
     handle: u64,
     /// Where it listens, over TCP.
     socket: Option<SocketAddr>,
+    beacon: Option<Window>,
+    is_probed: bool,
     sends: u8,
     reads: u8,
     severed: bool,
@@ -62,6 +67,7 @@ pub(super) struct Endpoint {
     sends: Slots<Rank>,
     receives: Slots<()>,
     reads: Reads,
+    probes: Option<Probes>,
 
     rules: Rules,
     name: Vec<u8>,
@@ -86,11 +92,16 @@ fn stride(rules: &Rules) -> usize {
 }
 
 impl Endpoint {
-    pub(super) fn open(library: &Library, offer: &Offer, ranks: u32) -> Result<Self, Error> {
+    pub(super) fn open(
+        library: &Library,
+        offer: &Offer,
+        ranks: u32,
+        patience: Patience,
+    ) -> Result<Self, Error> {
         let rules = offer.rules;
         let receives = (RECEIVE_BYTES / stride(&rules)).min(MOST_RECEIVES).min(rules.receive_queue);
         let length = (SENDS + receives) * stride(&rules);
-        let buffers = Mapping::private(length)?;
+        let buffers = Mapping::private(length + usize::from(rules.reads_unaided))?;
         let base = buffers.base().as_ptr();
         // SAFETY: advice changes no contents. Small packets then touch one small page a buffer.
         let _ = unsafe {
@@ -99,7 +110,8 @@ impl Endpoint {
         let pins = rules.demands(FI_MR_ALLOCATED | FI_MR_LOCAL);
         let locked_limit = pins.then(raise_locked_limit).flatten();
 
-        let port = Port::open(library, offer, ranks, SENDS + receives + reads::SLOTS)?;
+        let probes = if rules.reads_unaided { probes::SLOTS } else { 0 };
+        let port = Port::open(library, offer, ranks, SENDS + receives + reads::SLOTS + probes)?;
         let mut endpoint = Self {
             name: port.name()?,
             regions: Regions::new(rules, locked_limit),
@@ -108,6 +120,7 @@ impl Endpoint {
             sends: Slots::new(SENDS),
             receives: Slots::new(receives),
             reads: Reads::new(),
+            probes: None,
             rules,
             descriptor: std::ptr::null_mut(),
             peers: Vec::new(),
@@ -120,6 +133,13 @@ impl Endpoint {
         // SAFETY: the order of the fields makes the port and the buffers outlive the regions.
         endpoint.descriptor =
             unsafe { endpoint.regions.adopt_packet_buffers(&endpoint.port, base, length) }?;
+        if rules.reads_unaided {
+            // SAFETY: as above, and the mapping has one byte after the packet buffers.
+            let beacon =
+                unsafe { endpoint.regions.adopt_beacon(&endpoint.port, base.add(length)) }?;
+            endpoint.probes =
+                Some(Probes::new(beacon, &offer.place.device, patience, rules.packet_limit));
+        }
         (0..receives).try_for_each(|slot| endpoint.post_receive(slot))?;
         Ok(endpoint)
     }
@@ -209,7 +229,7 @@ impl Endpoint {
                     events.peer_failed(rank, failure("a send failed", code));
                 }
             }
-        } else {
+        } else if !self.complete_probe(context, outcome.map(drop), events) {
             self.complete_read(context, outcome.map(drop), events);
         }
     }
@@ -230,7 +250,8 @@ impl Endpoint {
 
 impl Network for Endpoint {
     fn address(&self) -> Vec<u8> {
-        self.name.clone()
+        let beacon = self.probes.as_ref().map(Probes::window);
+        [&self.name, bytemuck::cast_slice(beacon.as_slice())].concat()
     }
 
     fn packet_limit(&self) -> usize {
@@ -238,11 +259,15 @@ impl Network for Endpoint {
     }
 
     fn introduce(&mut self, peer: Rank, address: &[u8]) -> Result<(), Error> {
+        let (address, beacon) = match address.split_last_chunk::<{ size_of::<Window>() }>() {
+            Some((name, beacon)) if self.probes.is_some() => (name, Some(bytemuck::cast(*beacon))),
+            _ => (address, None),
+        };
         let fits = match self.rules.textual_addresses {
             true => (1..=ADDRESS_LIMIT).contains(&address.len()),
             false => address.len() == self.name.len(),
         };
-        if !fits {
+        if !fits || beacon.is_some() != self.probes.is_some() {
             return Err(Error::new(format!(
                 "rank {peer} has another kind of network address than this rank: \
                  set SWATH_DEVICE to an interface that every host has"
@@ -252,7 +277,15 @@ impl Network for Endpoint {
         let socket = socket_address(address).filter(|_| self.rules.class == Class::Tcp);
         let index = peer as usize;
         self.peers.resize(self.peers.len().max(index + 1), None);
-        self.peers[index] = Some(Peer { handle, socket, sends: 0, reads: 0, severed: false });
+        self.peers[index] = Some(Peer {
+            handle,
+            socket,
+            beacon,
+            is_probed: false,
+            sends: 0,
+            reads: 0,
+            severed: false,
+        });
         Ok(())
     }
 
@@ -307,6 +340,7 @@ impl Network for Endpoint {
                 if self.reads.have_lost_peer() {
                     self.end_lost_reads(events);
                 }
+                self.watch_links(events);
             }
             Err(code) => self.handle_queue_error(code, events),
         }
@@ -375,6 +409,7 @@ impl Network for Endpoint {
             ("completions", self.counters.completions),
             ("error_completions", self.counters.errors),
         ];
+        counters.extend(self.probes.as_ref().map(|probes| ("probes", probes.posted)));
         counters.extend(self.reads.counters());
         counters.extend(self.regions.counters());
         counters

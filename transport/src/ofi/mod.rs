@@ -23,6 +23,7 @@ use self::offer::Offer;
 pub(crate) use self::preference::Class;
 use self::preference::interface_speed;
 use crate::Error;
+use crate::network::patience::Patience;
 use crate::network::{Fabric, Network, Options};
 use crate::registration::{locked_limit_advice, raise_locked_limit};
 use crate::select::{Device, Survey};
@@ -35,6 +36,7 @@ pub(crate) struct Ofi {
     library: &'static Library,
     offer: Offer,
     ranks: u32,
+    patience: Patience,
 }
 
 impl Ofi {
@@ -56,7 +58,12 @@ impl Ofi {
                 locked_limit_advice()
             )));
         }
-        Ok(Self { library, offer, ranks: options.ranks })
+        Ok(Self {
+            library,
+            offer,
+            ranks: options.ranks,
+            patience: Patience::new(options.link_timeout),
+        })
     }
 
     pub(crate) fn class(&self) -> Class {
@@ -75,8 +82,9 @@ impl Fabric for Ofi {
 
     fn open(&self) -> Result<Box<dyn Network>, Error> {
         let action = format!("cannot open {} on {}", self.name(), self.device());
-        let endpoint =
-            self.library.set_up(|| Endpoint::open(self.library, &self.offer, self.ranks));
+        let endpoint = self
+            .library
+            .set_up(|| Endpoint::open(self.library, &self.offer, self.ranks, self.patience));
         Ok(Box::new(endpoint.map_err(Error::during(&action))?))
     }
 }

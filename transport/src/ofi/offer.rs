@@ -38,6 +38,8 @@ pub(super) struct Rules {
     /// In `net`, `fi_trywait` does nothing and the descriptor stays readable for ever. An
     /// immediate `fi_wait` on a wait set does that job.
     pub(super) needs_wait_set: bool,
+    /// The peer's device answers a read while its rank computes or is stopped.
+    pub(super) reads_unaided: bool,
 }
 
 impl Rules {
@@ -112,6 +114,7 @@ unsafe fn describe(info: &fi_info, reads: bool) -> (Place, Rules) {
         key_bytes: domain.mr_key_size,
         textual_addresses: info.addr_format == FI_ADDR_STR,
         needs_wait_set: provider == "net",
+        reads_unaided: reads && provider == "verbs;ofi_rxm",
     };
     (Place { provider, device, address, class }, rules)
 }

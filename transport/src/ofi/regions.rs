@@ -23,6 +23,15 @@ pub(super) struct Regions {
     transient_total: u64,
     /// The packet buffers, under `FI_MR_LOCAL`.
     permanent: Option<Region>,
+    beacon: Option<Region>,
+}
+
+/// A byte without meaning, which peers' probes read and this endpoint's probes fill.
+#[derive(Clone, Copy)]
+pub(super) struct Beacon {
+    pub(super) base: *mut u8,
+    pub(super) descriptor: *mut c_void,
+    pub(super) window: Window,
 }
 
 /// Local memory that a read may fill.
@@ -40,6 +49,7 @@ impl Regions {
             transient: HashMap::new(),
             transient_total: 0,
             permanent: None,
+            beacon: None,
         }
     }
 
@@ -59,6 +69,22 @@ impl Regions {
         // SAFETY: the caller's promise.
         let region = unsafe { self.registrar.register(port, base, length, FI_SEND | FI_RECV) }?;
         Ok(self.permanent.insert(region).descriptor())
+    }
+
+    /// # Safety
+    /// The byte at `base` and `port` outlive `self`.
+    pub(super) unsafe fn adopt_beacon(
+        &mut self,
+        port: &Port,
+        base: *mut u8,
+    ) -> Result<Beacon, Error> {
+        // SAFETY: the caller's promise.
+        let region = unsafe { self.registrar.register(port, base, 1, FI_READ | FI_REMOTE_READ) }?;
+        let region = self.beacon.insert(region);
+        let by_address = self.registrar.rules.demands(FI_MR_VIRT_ADDR);
+        let address = if by_address { base.expose_provenance() as u64 } else { 0 };
+        let window = Window { address, key: region.key() };
+        Ok(Beacon { base, descriptor: region.descriptor(), window })
     }
 
     /// # Safety

@@ -118,7 +118,7 @@ impl Endpoint {
             mtu: self.address.mtu.min(hello.address.mtu),
             reads: self.address.reads.min(hello.address.reads),
             first_sequence: self.key as u32 & 0xff_ffff,
-            timeout_exponent: self.patience.exponent,
+            timeout_exponent: super::retries::exponent(self.patience),
         })?;
         (connection.state, connection.remote_index) = (State::Receiving, hello.index);
         Ok(())

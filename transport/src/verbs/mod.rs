@@ -12,9 +12,9 @@ mod endpoint;
 mod handshake;
 mod health;
 mod objects;
-mod patience;
 mod port;
 mod queue_pair;
+mod retries;
 mod sending;
 mod work_id;
 

@@ -5,7 +5,7 @@ use rdma_mummy_sys::ibv_qp_state::*;
 use rdma_mummy_sys::*;
 
 use super::objects::{Blank, CompletionQueue, Domain, Owned, check};
-use super::patience::RETRIES;
+use super::retries::RETRIES;
 use crate::Error;
 
 /// Inline data saves the device a memory read, but widens every entry of the send queue: this
