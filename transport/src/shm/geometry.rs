@@ -56,7 +56,7 @@ fn whole_pages(bytes: usize) -> usize {
 }
 
 impl Geometry {
-    /// Long rings let a stream run further ahead; short ones keep an all-to-all within 16 MiB.
+    /// Long rings let a stream run further ahead; short ones keep a lane's all-to-all in 16 MiB.
     pub(super) fn new(members: usize) -> Self {
         let (slot_count, data_kib, shuttle_kib) = match members {
             ..=4 => (512, 1024, 1024),

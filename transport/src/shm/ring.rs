@@ -19,8 +19,8 @@ const LINE: usize = 64;
 pub const INLINE: usize = 40;
 /// How many slots ahead each end fetches. Further hides more of a miss, but takes lines from the
 /// other end before it has finished with them (rows stream/8 and harvest).
-const READ_AHEAD: u64 = 3;
-const WRITE_AHEAD: u64 = 1;
+const READ_AHEAD: u64 = 4;
+const WRITE_AHEAD: u64 = 8;
 /// The most frames that are read before their room is given back.
 const RUN: u64 = 64;
 /// Stamps start close to their wrap, so that every busy ring exercises it. The first lap's stamps
