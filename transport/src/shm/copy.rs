@@ -24,7 +24,8 @@ fn copy_with_avx2(from: &[u8], into: &mut [u8]) {
     const LINE: usize = size_of::<Line>();
     /// The processor fetches ahead within each page, so several pages at once go faster.
     const STRANDS: usize = 4;
-    const LEAST_STRAND: usize = 4096;
+    /// Shorter strands lose more by starting than they gain.
+    const LEAST_STRAND: usize = 16 << 10;
 
     assert!(from.len() == into.len() && from.len() >= LINE);
     let (length, from, into) = (from.len(), from.as_ptr(), into.as_mut_ptr());
@@ -53,8 +54,8 @@ mod tests {
 
     #[test]
     fn a_copy_writes_its_bytes_and_no_others_at_every_alignment() {
-        let source = Vec::from_iter((0..40_000).map(|at| (at % 251) as u8));
-        for length in (0..200).chain(2040..2120).chain(16_100..16_500).chain([39_000]) {
+        let source = Vec::from_iter((0..80_000).map(|at| (at % 251) as u8));
+        for length in (0..200).chain(2040..2120).chain(65_250..65_650).chain([79_000]) {
             for start in [0, 1, 31, 32, 63] {
                 let mut target = vec![255; length + 128];
                 copy_long(&source[5..5 + length], &mut target[start..start + length]);
