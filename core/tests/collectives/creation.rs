@@ -131,7 +131,13 @@ fn duplicating_and_freeing_keeps_memory_and_descriptors_flat() {
         (kib, fs::read_dir("/proc/self/fd").unwrap().count())
     };
     Ranks::new(2).run(|world| {
-        let churn = |count| (0..count).for_each(|_| drop(world.duplicate().unwrap()));
+        // Rank 0 need not wait for the other, which would then hold its early messages.
+        let churn = |count: usize| {
+            for _ in 0..count / 100 {
+                (0..100).for_each(|_| drop(world.duplicate().unwrap()));
+                world.barrier().unwrap();
+            }
+        };
         churn(20_000);
         let before = usage();
         churn(100_000);
