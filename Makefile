@@ -10,7 +10,7 @@ PROFILE ?= release
 # Recipes read these from the environment, so that spaces and quotes in them are harmless.
 export PREFIX DESTDIR PROFILE ROWS MPICC LAUNCHER
 
-BUILD_PACKAGES = build-essential cmake libclang-dev libfabric-dev libhwloc-dev pkg-config
+BUILD_PACKAGES = build-essential cmake libclang-dev libfabric-dev libhwloc-dev libudev-dev pkg-config
 RELEASE = swath-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -m)
 
 .PHONY: run test install dist compare
