@@ -9,7 +9,7 @@ pub type Kernel = unsafe extern "C" fn(*const u8, *const u8, *mut u8, usize);
 pub struct Merge {
     /// Swath's own code, since it runs in a lane's turn.
     pub kernel: Kernel,
-    /// The bytes of an element: a power of two, so that no piece in shared memory splits one.
+    /// The bytes of an element: a divisor of 64, so that no piece in shared memory splits one.
     pub unit: usize,
     /// Its exposed address.
     pub operand: usize,

@@ -67,6 +67,14 @@ impl<'a> Payload<'a> {
         }
     }
 
+    /// The length of its message.
+    pub(super) fn whole(self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Part { region, .. } => region.len(),
+        }
+    }
+
     /// With what follows it in its message.
     pub(super) fn rest(self) -> usize {
         match self {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{Zeroable, bytes_of};
 use swath_transport::network::{Exposure, Memory, Window};
+use swath_transport::shm::BULK_BYTES;
 use swath_transport::{Header, Rank};
 
 use super::Protocol;
@@ -14,12 +15,18 @@ use super::sending::envelope_from;
 use crate::table::Stage;
 use crate::{Ending, Operation, Region};
 
-/// A message goes through a ring in about this many pieces. More let the two copies overlap
-/// sooner, and fewer cost fewer frames (rows latency/65536 and stream/1048576).
-const SHARED_PIECES: usize = 8;
-const LEAST_SHARED_PIECE: usize = 8 << 10;
+/// Smaller pieces let the two copies overlap sooner, and each costs as long as copying this much.
+const PIECE_COST: usize = 4 << 10;
+/// More would be too short for the copy's strands (row stream/1048576).
+const MOST_PIECES: usize = 8;
 /// Copying this much outlasts an offer's round trip, and is little to lose (row latency/65536).
-const ADVANCE_BYTES: usize = 32 << 10;
+const ADVANCE_BYTES: usize = 64 << 10;
+
+/// The pieces of a message in shared memory are about equal, and whole cache lines.
+fn shared_piece(length: usize) -> usize {
+    let pieces = (length / PIECE_COST).isqrt().clamp(2, MOST_PIECES);
+    length.div_ceil(pieces).next_multiple_of(64).max(PIECE_COST)
+}
 
 pub(super) struct Outbound {
     pub(super) request: u32,
@@ -160,10 +167,7 @@ impl Protocol {
         part: Range<usize>,
     ) -> usize {
         let piece = match &self.peer(to).route {
-            Route::Shared(outlet) => (region.len() / SHARED_PIECES)
-                .next_power_of_two()
-                .max(LEAST_SHARED_PIECE)
-                .min(outlet.payload_limit()),
+            Route::Shared(outlet) => shared_piece(region.len()).min(outlet.payload_limit()),
             Route::Network(_) => self.payload_limit,
             Route::Left | Route::Lost => return part.start,
         };
@@ -174,6 +178,11 @@ impl Protocol {
                 return offset;
             }
             self.is_stirred = true;
+            debug_assert!(
+                offset + length < region.len().max(BULK_BYTES)
+                    || !matches!(&self.peer(to).route, Route::Shared(it) if it.is_loading()),
+                "the last piece has not handed the shuttle over"
+            );
         }
         part.end
     }

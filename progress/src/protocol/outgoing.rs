@@ -40,7 +40,7 @@ impl Protocol {
         pace: Pace,
     ) -> bool {
         match &mut self.peer(rank).route {
-            Route::Shared(outlet) if payload.len() < BULK_BYTES => {
+            Route::Shared(outlet) if payload.whole() < BULK_BYTES => {
                 outlet.send(header, payload.len(), |into| payload.copy_into(into))
             }
             Route::Shared(outlet) => outlet.send_bulk(

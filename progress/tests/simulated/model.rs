@@ -17,8 +17,8 @@ const CROWD: u32 = 2048;
 const STORMY_THRESHOLDS: &[usize] = &[0, 40, 512, 984, 1968, 5000];
 /// The largest payload that shares a packet, and a calm packet's payload.
 const CALM_THRESHOLDS: &[usize] = &[0, 40, 512, 2048, 8152];
-/// A slot's inline bytes, a cache line, the eager limit, two pieces and a ring.
-const RING_THRESHOLDS: &[usize] = &[0, 40, 40, 64, 64, 4096, 16 << 10, 32 << 10, 256 << 10];
+/// A slot's inline bytes, a cache line, the eager limit, the advance and a ring.
+const RING_THRESHOLDS: &[usize] = &[0, 40, 40, 64, 64, 4096, 16 << 10, 64 << 10, 256 << 10];
 
 /// A send or a receive. Times are positions in the program.
 struct Call {

@@ -25,7 +25,7 @@ pub use inlets::{Frames, Inlets};
 pub use outlet::{Outlet, Vacancy};
 pub use ring::INLINE;
 
-/// From here on, a payload is worth a shuttle and a copy of its own kind.
+/// From here on, a message is worth a shuttle and a copy of its own kind.
 pub const BULK_BYTES: usize = 1024;
 
 /// The most lanes that a rank opens.

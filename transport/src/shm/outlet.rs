@@ -80,8 +80,13 @@ impl Outlet {
         (length <= INLINE && self.producer.has_slot()).then_some(Vacancy { outlet: self, length })
     }
 
-    /// [`Outlet::send`] for at least [`BULK_BYTES`](super::BULK_BYTES), which are the first `length`
-    /// of a message's `rest`. `fill` is given the best way to copy.
+    /// Whether a shuttle holds part of a message, and so stays here until its end.
+    pub fn is_loading(&self) -> bool {
+        self.shuttle.as_ref().is_some_and(shuttle::End::is_loading)
+    }
+
+    /// [`Outlet::send`] for every piece of a message of at least [`BULK_BYTES`](super::BULK_BYTES):
+    /// the first `length` of its `rest`. `fill` is given the best way to copy.
     #[inline(never)]
     pub fn send_bulk(
         &mut self,

@@ -54,6 +54,10 @@ impl End {
         Self { shuttles, current: 0, used: 0 }
     }
 
+    pub(super) fn is_loading(&self) -> bool {
+        self.used > 0
+    }
+
     /// Where `length` more bytes would lie, if they fit.
     fn place(&self, length: usize) -> Option<*mut u8> {
         let Shuttles { memory, bytes, .. } = &*self.shuttles;
@@ -72,7 +76,7 @@ impl End {
     /// False if this member holds none.
     fn choose(&mut self) -> bool {
         let Shuttles { is_held, latest, .. } = &*self.shuttles;
-        let first = if self.used > 0 { self.current } else { latest.load(Relaxed) };
+        let first = if self.is_loading() { self.current } else { latest.load(Relaxed) };
         // Acquires the reads that came before the hand-over.
         let held = [first, first ^ 1].into_iter().find(|&it| is_held[it].load(Acquire));
         held.inspect(|&held| self.current = held).is_some()
@@ -99,7 +103,7 @@ impl End {
             })
         } else {
             // Only a hand-over empties a shuttle that an unfinished message has filled.
-            header.kind |= if self.used > 0 { HANDS_OVER } else { 0 };
+            header.kind |= if self.is_loading() { HANDS_OVER } else { 0 };
             ring.push(header, length, |into| fill(into, false))
         };
         if is_sent {
