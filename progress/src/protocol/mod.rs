@@ -200,7 +200,7 @@ impl Protocol {
 
     /// Whether something waits to go out on the network.
     pub(crate) fn is_holding(&self) -> bool {
-        self.unflushed.iter().any(|&rank| !self.is_local(rank))
+        self.unflushed.iter().filter_map(|&rank| self.known(rank)).any(Peer::is_holding)
     }
 
     fn is_local(&self, rank: Rank) -> bool {

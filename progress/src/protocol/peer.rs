@@ -52,6 +52,15 @@ pub(super) struct Peer {
     pub(super) unanswered_goodbyes: u32,
 }
 
+impl Peer {
+    /// Whether a flush has work to do on the network.
+    pub(super) fn is_holding(&self) -> bool {
+        let Route::Network(circuit) = &self.route else { return false };
+        circuit.is_holding()
+            || !(circuit.is_introduced && self.backlog.is_empty() && self.streams.is_empty())
+    }
+}
+
 /// The credit that an eager message takes.
 #[inline(always)]
 pub(super) fn cost_of(length: usize) -> usize {
