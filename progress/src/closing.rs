@@ -49,7 +49,8 @@ impl Engine {
             self.tend();
             std::thread::yield_now();
         }
-        self.helpers.stop(self);
+        self.progress_thread.stop(self);
+        self.timer.stop();
         let counters = self.counters();
         self.descriptors.lock().expect("not poisoned").clear();
         self.on_all_lanes(Protocol::close);

@@ -13,11 +13,12 @@ use swath_transport::shm::{Host, Inlets};
 use swath_transport::{Error, Rank};
 
 use crate::finder::Finder;
-use crate::helpers::Helpers;
+use crate::helpers::ProgressThread;
 use crate::lane::Lane;
 use crate::protocol::{Protocol, Shared};
 use crate::sleepers::Sleepers;
 use crate::surroundings::Departures;
+use crate::timer::Timer;
 use crate::{Channel, Context, Departure, LANES, Lanes, Members, Surroundings, Table};
 
 /// How often, in nanoseconds, a waiting or testing rank looks for departures.
@@ -52,7 +53,8 @@ pub struct Engine {
     next_tick: AtomicU64,
     pub departures: Departures,
     pub(crate) finder: CachePadded<Finder>,
-    pub(crate) helpers: Helpers,
+    pub(crate) timer: Timer,
+    pub(crate) progress_thread: ProgressThread,
     /// Of the lanes' networks. Its lock also orders the opening of lanes.
     pub(crate) descriptors: Mutex<Vec<RawFd>>,
     /// The watchman's own list, kept so that going to sleep allocates nothing.
@@ -74,7 +76,8 @@ impl Engine {
             next_tick: AtomicU64::new(0),
             departures: Departures::default(),
             finder: CachePadded::default(),
-            helpers: Helpers::new(has_timer),
+            timer: Timer::new(has_timer),
+            progress_thread: ProgressThread::default(),
             descriptors: Mutex::default(),
             watched: Mutex::default(),
         }))
@@ -209,7 +212,7 @@ impl Engine {
             self.sleepers.wake();
         }
         if is_holding {
-            self.helpers.arm_timer(self);
+            self.timer.arm(self);
         }
         for lost in departures.iter().filter(|it| it.loss.is_some()) {
             self.shared.surroundings.give_up_on(lost.rank);

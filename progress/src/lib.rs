@@ -27,6 +27,7 @@ mod sleepers;
 mod surroundings;
 mod sync;
 mod table;
+mod timer;
 mod waiter;
 
 pub use channel::{Channel, Context};

@@ -1,8 +1,10 @@
 //! What finishes while the program makes no call.
 
+use std::fs;
+
 use swath::{Communicator, Options, Reduction};
 
-use crate::jobs::{Flag, LARGE, links, numbers, on_each_link, over_shm};
+use crate::jobs::{Flag, LARGE, links, numbers, on_each_link, over_shm, over_tcp, pause};
 
 /// Rank 0 starts work and sleeps until rank 1, which needs its part in it, has finished.
 fn finish_while_asleep(world: &Communicator) {
@@ -58,5 +60,52 @@ fn a_burst_of_small_sends_arrives_with_no_further_call() {
             }
             flag.raise();
         }
+    });
+}
+
+/// A new thread has its parent's name until it first runs.
+fn has_timer() -> bool {
+    let own = fs::read_to_string("/proc/thread-self/comm").unwrap();
+    let name = |task: fs::DirEntry| fs::read_to_string(task.path().join("comm")).ok();
+    let names = fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(name);
+    names.filter(|name| *name == own || name == "swath-timer\n").count() > 1
+}
+
+fn outlast_timer() {
+    while has_timer() {
+        pause(5);
+    }
+}
+
+#[test]
+fn the_timer_ends_when_idle_and_returns_for_the_next_burst() {
+    over_tcp().run(|world| {
+        let (flag, mut received) = (Flag::of_job(), [0u64]);
+        for _ in 0..4 {
+            if world.rank() == 0 {
+                outlast_timer();
+                (0..400u64).for_each(|number| world.send(&[number], 1, 0).unwrap());
+                flag.sleep_until_raised();
+                continue;
+            }
+            (0..400).for_each(|_| _ = world.receive(&mut received, 0, 0).unwrap());
+            assert_eq!(received, [399]);
+            flag.raise();
+        }
+    });
+}
+
+#[test]
+fn an_offer_that_has_left_starts_no_timer() {
+    over_tcp().run(|world| {
+        world.barrier().unwrap();
+        outlast_timer();
+        if world.rank() == 1 {
+            world.receive(&mut numbers(LARGE), 0, 0).unwrap();
+            return;
+        }
+        let mut request = world.start_send(numbers(LARGE), 1, 0).unwrap();
+        assert!(!has_timer());
+        request.wait().unwrap();
     });
 }

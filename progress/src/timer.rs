@@ -1,0 +1,93 @@
+//! The thread that sends held packets when the program makes no further call.
+//!
+//! It ends when idle, because the kernel counts references to a descriptor on every system call of
+//! a process that has a second thread (row tcp/latency/8).
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crate::{Engine, spawn_helper};
+
+/// A held packet leaves within about this long.
+const HOLD_LIMIT: Duration = Duration::from_micros(500);
+/// A thousand times what starting the thread again takes.
+const IDLE_LIMIT: Duration = Duration::from_millis(50);
+
+pub(crate) struct Timer {
+    /// Always true in an engine that has no timer, or could not start it.
+    is_armed: AtomicBool,
+    is_stopped: AtomicBool,
+    latest: Mutex<Latest>,
+}
+
+#[derive(Default)]
+struct Latest {
+    thread: Option<JoinHandle<()>>,
+    is_on_duty: bool,
+}
+
+impl Timer {
+    pub(crate) fn new(exists: bool) -> Self {
+        Self { is_armed: (!exists).into(), is_stopped: false.into(), latest: Mutex::default() }
+    }
+
+    /// After letting go of a lane that holds a packet.
+    pub(crate) fn arm(&'static self, engine: &'static Engine) {
+        if self.is_armed.load(SeqCst) || self.is_armed.swap(true, SeqCst) {
+            return;
+        }
+        let mut latest = self.latest.lock().expect("not poisoned");
+        if latest.is_on_duty || self.is_stopped.load(Acquire) {
+            return latest.thread.iter().for_each(|it| it.thread().unpark());
+        }
+        latest.thread.take().into_iter().for_each(|retired| _ = retired.join());
+        match spawn_helper("swath-timer", move || self.run(engine)) {
+            Ok(thread) => *latest = Latest { thread: Some(thread), is_on_duty: true },
+            Err(cause) => (engine.shared.surroundings)
+                .warn(&format!("held sends will wait for the next call: no thread: {cause}")),
+        }
+    }
+
+    /// Leaves wakers to the program's own threads, which may have asked to be the only ones.
+    fn run(&self, engine: &Engine) {
+        while !self.is_stopped.load(Acquire) && self.stays_on_duty() {
+            thread::sleep(HOLD_LIMIT);
+            self.is_armed.store(false, SeqCst);
+            fence(SeqCst); // on Arm, the gate's acquiring load could otherwise pass that store
+            // A lane that is owned, or still holds a packet, arms the timer again as it is let go.
+            for mut turn in engine.lanes().filter_map(|lane| lane.try_enter()) {
+                if turn.is_holding() {
+                    turn.poll(None);
+                }
+            }
+            self.rest();
+        }
+    }
+
+    /// Until it is armed or stopped, or has been idle for long enough.
+    fn rest(&self) {
+        let began = Instant::now();
+        while !self.is_armed.load(SeqCst)
+            && !self.is_stopped.load(Acquire)
+            && let Some(left) = IDLE_LIMIT.checked_sub(began.elapsed())
+        {
+            thread::park_timeout(left);
+        }
+    }
+
+    /// Whoever arms the timer takes the lock afterwards, and so is either seen or starts a thread.
+    fn stays_on_duty(&self) -> bool {
+        let mut latest = self.latest.lock().expect("not poisoned");
+        latest.is_on_duty = self.is_armed.load(SeqCst);
+        latest.is_on_duty
+    }
+
+    pub(crate) fn stop(&self) {
+        self.is_stopped.store(true, SeqCst);
+        let thread = self.latest.lock().expect("not poisoned").thread.take();
+        thread.into_iter().for_each(crate::helpers::dismiss);
+    }
+}
