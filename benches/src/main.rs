@@ -9,6 +9,7 @@ mod harvest;
 mod latency;
 mod meters;
 mod simulated;
+mod sleep;
 mod threads;
 
 use std::process::ExitCode;
@@ -70,9 +71,9 @@ const CASES: &[Case] = {
         case("harvest", 2, SHM, InWorld(|world, _| harvest::by_depth(world))),
         case("pending-memory", 1, SHM, InWorld(|world, _| harvest::memory(world))),
         case("futures", 1, SHM, InWorld(|world, _| harvest::futures(world))),
-        case("sleep-shm", 2, SHM, InWorld(|world, _| threads::sleep(world, 200.0))),
-        case("sleep-tcp", 2, TCP, InWorld(|world, _| threads::sleep(world, 200.0))),
-        case("sleep-ofi-shm", 2, OFI_SHM, InWorld(|world, _| threads::sleep(world, 2000.0))),
+        case("sleep-shm", 2, SHM, InWorld(|world, _| sleep::measure(world, 200.0))),
+        case("sleep-tcp", 2, TCP, InWorld(|world, _| sleep::measure(world, 200.0))),
+        case("sleep-ofi-shm", 2, OFI_SHM, InWorld(|world, _| sleep::measure(world, 2000.0))),
         case("threads", 2, SHM, InWorld(|world, _| threads::rate(world))),
         case("progress-thread", 2, TCP_WITH_THREAD, InWorld(|world, _| threads::progress(world))),
         case("ending-shm", 1, SHM, Bare(endings::measure)),

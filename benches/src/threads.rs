@@ -1,42 +1,12 @@
-//! Sleeping, many threads, and the progress thread.
+//! Many threads, and the progress thread.
 
 use std::thread;
 use std::time::{Duration, Instant};
 
 use swath::Communicator;
 
-use crate::meters::{cpu_time, host_time, median};
+use crate::meters::median;
 use crate::{Figure, Result};
-
-/// Rank 1 waits 2 s for a message, five times. It should wake within `target` microseconds.
-pub(crate) fn sleep(world: &Communicator, target: f64) -> Result<Vec<Figure>> {
-    let (mut shares, mut delays) = (Vec::new(), Vec::new());
-    for _ in 0..5 {
-        world.barrier()?;
-        if world.rank() == 0 {
-            thread::sleep(Duration::from_secs(2));
-            world.send(&[host_time()], 1, 0)?;
-            continue;
-        }
-        let (began, used, mut sent) = (host_time(), cpu_time(), [0.0_f64]);
-        world.receive(&mut sent, 0, 0)?;
-        let woke = host_time();
-        shares.push(100.0 * (cpu_time() - used) / (woke - began));
-        delays.push((woke - sent[0]) / 1000.0);
-    }
-    if world.rank() == 0 {
-        return Ok(Vec::new());
-    }
-    Ok(vec![
-        Figure::at_most("share of a core that a 2 s wait uses", median(shares), 2.0, "%"),
-        Figure::at_most(
-            "from the send until the sleeper has the message",
-            median(delays),
-            target,
-            "µs",
-        ),
-    ])
-}
 
 /// Millions of messages a second from rank 0 to rank 1, with a thread for each communicator.
 fn total_rate(world: &Communicator, communicators: &[&Communicator]) -> swath::Result<f64> {

@@ -1,0 +1,62 @@
+//! What a long wait costs, and how soon it ends.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::thread;
+use std::time::Duration;
+
+use swath::Communicator;
+
+use crate::meters::{cpu_time, host_time, median};
+use crate::{Figure, Result};
+
+const WAIT: Duration = Duration::from_secs(2);
+const WAITS: usize = 7;
+
+/// A loopback connection between the two ranks.
+fn bare_socket(world: &Communicator) -> Result<TcpStream> {
+    if world.rank() == 1 {
+        let mut port = [0];
+        world.receive(&mut port, 0, 0)?;
+        return Ok(TcpStream::connect((Ipv4Addr::LOCALHOST, port[0]))?);
+    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    world.send(&[listener.local_addr()?.port()], 1, 0)?;
+    Ok(listener.accept()?.0)
+}
+
+/// Rank 1 waits for the time of a send, in turns through Swath and on a bare socket, which shows
+/// how long the machine takes to wake a core. It should wake within `target` microseconds.
+pub(crate) fn measure(world: &Communicator, target: f64) -> Result<Vec<Figure>> {
+    let mut socket = bare_socket(world)?;
+    let (mut shares, mut delays, mut bare_delays) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..WAITS {
+        world.barrier()?;
+        if world.rank() == 0 {
+            thread::sleep(WAIT);
+            world.send(&[host_time()], 1, 0)?;
+            thread::sleep(WAIT);
+            socket.write_all(&host_time().to_ne_bytes())?;
+            thread::sleep(WAIT / 100); // as after the other send
+            continue;
+        }
+        let (began, used, mut sent) = (host_time(), cpu_time(), [0.0_f64]);
+        world.receive(&mut sent, 0, 0)?;
+        let woke = host_time();
+        shares.push(100.0 * (cpu_time() - used) / (woke - began));
+        delays.push((woke - sent[0]) / 1000.0);
+
+        let mut sent = [0; 8];
+        socket.read_exact(&mut sent)?;
+        bare_delays.push((host_time() - f64::from_ne_bytes(sent)) / 1000.0);
+    }
+    if world.rank() == 0 {
+        return Ok(Vec::new());
+    }
+    let bare = median(bare_delays);
+    let delay = format!("from the call to send until the sleeper has it; a bare socket: {bare:.0}");
+    Ok(vec![
+        Figure::at_most("share of a core that a 2 s wait uses", median(shares), 2.0, "%"),
+        Figure::at_most(delay, median(delays), target, "µs"),
+    ])
+}
