@@ -17,10 +17,11 @@ use crate::sync::{AtomicU32, AtomicU64};
 const LINE: usize = 64;
 /// The longest payload that lies in its frame's slot.
 pub const INLINE: usize = 40;
-/// How many slots ahead each end fetches. Further hides more of a miss, but takes lines from the
-/// other end before it has finished with them (rows stream/8 and harvest).
+/// How many slots ahead the consumer fetches. Further hides more of a miss, but takes lines from the
+/// producer before it has written them (rows stream/8 and harvest).
 const READ_AHEAD: u64 = 4;
-const WRITE_AHEAD: u64 = 8;
+/// How many slots the producer takes back into its cache at a time.
+const CLAIMED: u64 = 8;
 /// The most frames that are read before their room is given back.
 const RUN: u64 = 64;
 /// Stamps start close to their wrap, so that every busy ring exercises it. The first lap's stamps
@@ -209,8 +210,25 @@ impl Producer {
         slot.words[1].store(header.words[1], Relaxed);
         slot.shape.store((length as u32) << 8 | u32::from(header.kind), Relaxed);
         slot.stamp.store(at.stamp(), Release); // acquired by `Cursor::has_frame`
-        prefetch::for_writing(at.slot_ahead(WRITE_AHEAD));
         self.at.slots = at.slots + 1;
+        if self.at.slots.is_multiple_of(CLAIMED) {
+            self.claim_slots();
+        }
+    }
+
+    /// A store to a line that the consumer has read waits for that core, and later stores wait
+    /// behind it. Adjacent stores wait together. A prefetch would not do: on AMD's processors it
+    /// leaves the line shared.
+    #[inline(always)]
+    fn claim_slots(&self) {
+        if self.slot_limit - self.at.slots >= CLAIMED {
+            let first = (self.at.slots & self.at.slot_mask) as usize;
+            // SAFETY: the count is a power of two and at least `CLAIMED`, which divides `first`.
+            let slots =
+                unsafe { self.at.parts.slots.add(first).cast::<[Slot; CLAIMED as _]>().as_ref() };
+            // The consumer has freed them, and heeds no shape before its stamp.
+            slots.iter().for_each(|slot| slot.shape.store(0, Relaxed));
+        }
     }
 
     #[cold]

@@ -1,7 +1,7 @@
 use super::*;
 use crate::Mapping;
 
-const SLOTS: usize = 8;
+const SLOTS: usize = 32;
 const DATA_BYTES: usize = 1024;
 
 /// The memory comes last, so that it is dropped after the ends.
