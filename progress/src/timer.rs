@@ -17,7 +17,7 @@ const HOLD_LIMIT: Duration = Duration::from_micros(500);
 const IDLE_LIMIT: Duration = Duration::from_millis(50);
 
 pub(crate) struct Timer {
-    /// Always true in an engine that has no timer, or could not start it.
+    /// Always true in an engine that has no timer.
     is_armed: AtomicBool,
     is_stopped: AtomicBool,
     latest: Mutex<Latest>,
@@ -27,6 +27,7 @@ pub(crate) struct Timer {
 struct Latest {
     thread: Option<JoinHandle<()>>,
     is_on_duty: bool,
+    has_failed: bool,
 }
 
 impl Timer {
@@ -45,9 +46,15 @@ impl Timer {
         }
         latest.thread.take().into_iter().for_each(|retired| _ = retired.join());
         match spawn_helper("swath-timer", move || self.run(engine)) {
-            Ok(thread) => *latest = Latest { thread: Some(thread), is_on_duty: true },
-            Err(cause) => (engine.shared.surroundings)
-                .warn(&format!("held sends will wait for the next call: no thread: {cause}")),
+            Ok(thread) => (latest.thread, latest.is_on_duty) = (Some(thread), true),
+            Err(cause) => {
+                self.is_armed.store(false, SeqCst); // the next held packet tries again
+                if !std::mem::replace(&mut latest.has_failed, true) {
+                    let warning =
+                        format!("held sends may wait for the next call: no thread: {cause}");
+                    engine.shared.surroundings.warn(&warning);
+                }
+            }
         }
     }
 

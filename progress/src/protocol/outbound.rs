@@ -78,7 +78,13 @@ impl Protocol {
             exposure.zip(self.network.as_mut()).into_iter().for_each(|(id, it)| it.withdraw(id));
             return false;
         }
-        let unasked = if self.is_local(to) { ADVANCE_BYTES.min(region.len()) } else { 0 };
+        let unasked = match &self.peer(to).route {
+            // Half of a small ring stays free for the sends that follow.
+            Route::Shared(outlet) => {
+                ADVANCE_BYTES.min(2 * outlet.payload_limit()).min(region.len())
+            }
+            _ => 0,
+        };
         let advance = self.send_pieces(to, ADVANCE, transfer, region, 0..unasked);
         self.outbound.insert(Outbound {
             advance,
