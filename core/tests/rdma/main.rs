@@ -20,8 +20,9 @@ use swath::{Allocation, Communicator};
 
 const MIB: usize = 1 << 20;
 
+/// A job that hangs says what it waits for before its time is up.
 fn ranks(count: usize) -> Ranks {
-    Ranks::new(count).time_limit(Duration::from_secs(120))
+    Ranks::new(count).time_limit(Duration::from_secs(120)).env("SWATH_WATCHDOG", "60")
 }
 
 /// Runs `body` on every rank, between start-up and finalize.
