@@ -44,10 +44,7 @@ impl Envelope {
 
     #[inline(always)]
     pub(crate) fn accepts(self, message: Self) -> bool {
-        same(self.to_words(), message.to_words()) || {
-            std::hint::cold_path();
-            same(self.to_words(), message.widened(self.class()))
-        }
+        fits(self.to_words(), message.to_words())
     }
 
     #[inline(always)]
@@ -69,6 +66,16 @@ impl Envelope {
 
 /// An envelope as two words: the context, and the tag above the source.
 pub type Key = [u64; 2];
+
+/// A wildcard has all its bits set, so spreading each half's sign gives the mask to widen by.
+#[inline(always)]
+fn fits(pattern: Key, message: Key) -> bool {
+    same(pattern, message) || {
+        std::hint::cold_path();
+        let signs = pattern[1] >> 31 & (1 << 32 | 1);
+        same(pattern, [message[0], message[1] | (signs * 0xffff_ffff)])
+    }
+}
 
 /// Word by word, which keeps both keys in registers.
 #[inline(always)]

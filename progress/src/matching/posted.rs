@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::iter::successors;
 
 use super::queues::{Links, Nodes, Queues};
-use super::{CLASSES, Envelope, FIRST_COUNT, Key, precedes};
+use super::{CLASSES, Envelope, FIRST_COUNT, Key, fits, precedes};
 use crate::table::Table;
 use crate::table::entry::NONE;
 
@@ -106,7 +106,7 @@ impl Posted {
     #[inline(always)]
     pub fn take(&mut self, nodes: &impl Receives, message: Envelope) -> Option<u32> {
         if self.first != NONE {
-            if Envelope::from_key(nodes.key(self.first)).accepts(message) {
+            if fits(nodes.key(self.first), message.to_words()) {
                 return Some(self.leave_line(nodes));
             } else if self.first == self.last {
                 return None;

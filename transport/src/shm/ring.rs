@@ -101,6 +101,15 @@ impl Cursor {
         unsafe { self.parts.slots.add(position as usize).as_ref() }
     }
 
+    /// Up to [`RUN`] slots from the next on, as far as the ring's end.
+    #[inline(always)]
+    fn run(&self) -> &[Slot] {
+        let position = self.slots & self.slot_mask;
+        let count = RUN.min(self.parts.slot_count - position);
+        // SAFETY: they lie below the count, and the parts outlive this end.
+        unsafe { slice::from_raw_parts(self.parts.slots.add(position as _).as_ptr(), count as _) }
+    }
+
     #[inline(always)]
     fn freed(&self) -> &Freed {
         // SAFETY: the parts outlive this end.
@@ -299,17 +308,25 @@ impl Consumer {
         kind: u8,
         mut read: impl FnMut([u64; 2], &[u8]) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        let (mut at, mut flow) = (self.at.clone(), ControlFlow::Continue(()));
-        let end = at.slots + RUN;
-        (1..READ_AHEAD).for_each(|distance| prefetch::for_reading(at.slot_ahead(distance)));
-        while flow.is_continue() && at.slots != end && at.has_frame() {
-            prefetch::for_reading(at.slot_ahead(READ_AHEAD));
+        let (run, first) = (self.at.run(), self.at.stamp());
+        let (mut stamp, mut flow) = (first, ControlFlow::Continue(()));
+        // Past the ring's end these fetch a little of the data area, which is cheaper than wrapping.
+        let read_ahead = |slot: *const Slot, by| prefetch::for_reading(slot.wrapping_add(by as _));
+        (1..READ_AHEAD).for_each(|distance| read_ahead(run.as_ptr(), distance));
+        for slot in run {
+            if slot.stamp.load(Acquire) != stamp {
+                break;
+            }
+            read_ahead(slot, READ_AHEAD);
             // SAFETY: the frame has arrived, and is freed below.
-            let Some((words, payload)) = (unsafe { at.slot().as_short(kind) }) else { break };
-            flow = read(words, payload);
-            at.slots += 1;
+            let Some((words, payload)) = (unsafe { slot.as_short(kind) }) else { break };
+            stamp = stamp.wrapping_add(1);
+            if read(words, payload).is_break() {
+                flow = ControlFlow::Break(());
+                break;
+            }
         }
-        self.at.slots = at.slots;
+        self.at.slots += u64::from(stamp.wrapping_sub(first));
         self.free_slots();
         flow
     }
