@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use swath_progress::Region;
+use swath_progress::{Merge, Region};
 
 use super::kernels::Kernel;
 use super::{ElementFunction, UserFunction};
@@ -81,7 +81,7 @@ impl Reducer {
     pub(crate) fn as_kernel(&self) -> Option<(Kernel, usize)> {
         let Method::Direct(Loop::Kernel(kernel), units) = self.method else { return None };
         let unit = self.datatype.size() / units;
-        (self.datatype.is_dense() && 64_usize.is_multiple_of(unit)).then_some((kernel, unit))
+        (self.datatype.is_dense() && Merge::GRAIN.is_multiple_of(unit)).then_some((kernel, unit))
     }
 
     /// Sets `inout = input op inout`.

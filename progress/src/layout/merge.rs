@@ -9,7 +9,7 @@ pub type Kernel = unsafe extern "C" fn(*const u8, *const u8, *mut u8, usize);
 pub struct Merge {
     /// Swath's own code, since it runs in a lane's turn.
     pub kernel: Kernel,
-    /// The bytes of an element: a divisor of 64, so that no piece in shared memory splits one.
+    /// The bytes of an element: a divisor of [`Merge::GRAIN`].
     pub unit: usize,
     /// Its exposed address.
     pub operand: usize,
@@ -17,6 +17,9 @@ pub struct Merge {
 }
 
 impl Merge {
+    /// The pieces of a message in shared memory are multiples of this, and so split no element.
+    pub const GRAIN: usize = 64;
+
     /// # Safety
     /// From `offset` on, `out` and the operand hold as many bytes as `incoming`, and lie outside it.
     pub(super) unsafe fn apply(self, incoming: &[u8], out: *mut u8, offset: usize) {

@@ -13,7 +13,7 @@ use super::outgoing::Pace;
 use super::peer::{Queued, Route};
 use super::sending::envelope_from;
 use crate::table::Stage;
-use crate::{Ending, Operation, Region};
+use crate::{Ending, Merge, Operation, Region};
 
 /// Smaller pieces let the two copies overlap sooner, and each costs as long as copying this much.
 const PIECE_COST: usize = 4 << 10;
@@ -25,7 +25,7 @@ const ADVANCE_BYTES: usize = 64 << 10;
 /// The pieces of a message in shared memory are about equal, and whole cache lines.
 fn shared_piece(length: usize) -> usize {
     let pieces = (length / PIECE_COST).isqrt().clamp(2, MOST_PIECES);
-    length.div_ceil(pieces).next_multiple_of(64).max(PIECE_COST)
+    length.div_ceil(pieces).next_multiple_of(Merge::GRAIN).max(PIECE_COST)
 }
 
 pub(super) struct Outbound {
