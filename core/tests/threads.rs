@@ -181,8 +181,8 @@ fn requests_dropped_in_flight_leave_later_messages_whole() {
             for number in 0..scaled(200) {
                 let mut set = RequestSet::new();
                 let requests = [
-                    world.start_receive(vec![0_u8; 100_000], other, doomed)?,
-                    world.start_send(vec![1_u8; 100_000], other, doomed)?,
+                    world.start_receive(vec![0_u8; 300_000], other, doomed)?,
+                    world.start_send(vec![1_u8; 300_000], other, doomed)?,
                 ];
                 let mut words = vec![0; length(number)];
                 let sent = message(rank, id, number);

@@ -69,7 +69,7 @@ fn a_panic_in_a_reduction_is_an_error() {
 
 #[test]
 fn after_a_death_collectives_fail_where_they_needed_the_dead() {
-    for (ranks, count) in [(Ranks::new(5), 1), (Ranks::new(5), 100_000), (over_tcp(5), 100_000)] {
+    for (ranks, count) in [(Ranks::new(5), 1), (Ranks::new(5), 100_000), (over_tcp(5), 400_000)] {
         let outcome = ranks.keep_going().outcome(|world| {
             let survivors = world.split((world.rank() != 3).then_some(0), 0).unwrap();
             world.barrier().ok();

@@ -29,9 +29,9 @@ use crate::registration::raise_locked_limit;
 use crate::{Error, Rank};
 
 const SENDS: usize = 128;
-/// Posted receives share this much memory. A provider holds back or buffers what finds none.
-const RECEIVE_BYTES: usize = 2 << 20;
-const MOST_RECEIVES: usize = 128;
+/// A provider holds back or buffers what finds no posted receive.
+const RECEIVES: usize = 128;
+const STREAM_RECEIVES: usize = 32;
 /// So many used buffers may wait for the next poll, which lets a reply leave first.
 const MOST_DEFERRED: usize = 4;
 const BATCH: usize = 32;
@@ -91,6 +91,12 @@ fn stride(rules: &Rules) -> usize {
     rules.packet_limit.next_multiple_of(128)
 }
 
+/// Buffers are filled in turn, so fewer stay in the cache. A TCP peer fills one at a time, and a
+/// few more cover those that are being read or wait to be posted.
+fn receive_count(rules: &Rules, ranks: u32) -> usize {
+    if rules.is_stream { STREAM_RECEIVES.min(ranks as usize + 2) } else { RECEIVES }
+}
+
 impl Endpoint {
     pub(super) fn open(
         library: &Library,
@@ -99,7 +105,7 @@ impl Endpoint {
         patience: Patience,
     ) -> Result<Self, Error> {
         let rules = offer.rules;
-        let receives = (RECEIVE_BYTES / stride(&rules)).min(MOST_RECEIVES).min(rules.receive_queue);
+        let receives = receive_count(&rules, ranks).min(rules.receive_queue);
         let length = (SENDS + receives) * stride(&rules);
         let buffers = Mapping::private(length + usize::from(rules.reads_unaided))?;
         let base = buffers.base().as_ptr();

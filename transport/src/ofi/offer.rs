@@ -12,9 +12,9 @@ use crate::Error;
 
 /// Within rxm's eager buffer, past which it would run a protocol of its own.
 const PACKET_LIMIT: usize = 16 << 10;
-/// Over TCP a rendezvous costs two more trips through the kernel, so 64 KiB and its headers go at
-/// once. This trades idle memory for the 64 KiB row of the latency table.
-const STREAM_PACKET_LIMIT: usize = (64 << 10) + 256;
+/// Over TCP a rendezvous costs three more trips through the kernel, which up to 256 KiB take longer
+/// than a packet's two copies. The rest is for headers.
+const STREAM_PACKET_LIMIT: usize = (256 << 10) + 256;
 
 pub(super) struct Offer {
     pub(super) place: Place,
@@ -27,6 +27,8 @@ pub(super) struct Offer {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Rules {
     pub(super) class: Class,
+    /// Packets go straight over TCP, with no protocol of rxm's.
+    pub(super) is_stream: bool,
     pub(super) packet_limit: usize,
     pub(super) inject_limit: usize,
     /// The longest single read, or zero without RMA.
@@ -96,16 +98,18 @@ unsafe fn describe(info: &fi_info, reads: bool) -> (Place, Rules) {
         _ => None,
     };
     let class = Class::of(&provider, &fabric);
+    let is_stream = class == Class::Tcp && endpoint.protocol != FI_PROTO_RXM;
     let packet_limit = match class {
         // A longer message would wait for the receiver to fetch it.
         Class::SharedMemory => transmit.inject_size.min(PACKET_LIMIT),
-        Class::Tcp if endpoint.protocol != FI_PROTO_RXM => STREAM_PACKET_LIMIT,
+        _ if is_stream => STREAM_PACKET_LIMIT,
         _ => PACKET_LIMIT,
     };
     // rxd forgets the context of an injected send, and is very slow to fail a dead peer's reads.
     let is_rxd = provider.ends_with(";ofi_rxd");
     let rules = Rules {
         class,
+        is_stream,
         packet_limit: packet_limit.min(endpoint.max_msg_size),
         inject_limit: if is_rxd { 0 } else { transmit.inject_size },
         read_limit: if reads && !is_rxd { endpoint.max_msg_size.min(1 << 30) } else { 0 },
