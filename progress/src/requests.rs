@@ -139,7 +139,10 @@ impl Channel {
 
     #[inline(never)]
     fn send_in_turn(&self, region: &Region, to: u32, tag: i32) -> bool {
-        self.lane.try_enter().is_some_and(|mut turn| turn.send_at_once(self, region, to, tag))
+        let Some(mut turn) = self.lane.try_enter() else { return false };
+        let is_sent = turn.send_at_once(self, region, to, tag);
+        turn.spare_timer();
+        is_sent
     }
 
     /// Receives with no request, if an eager message that fits is there or comes within moments.

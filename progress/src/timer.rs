@@ -1,20 +1,23 @@
 //! The thread that sends held packets when the program makes no further call.
 //!
-//! It ends when idle, because the kernel counts references to a descriptor on every system call of
-//! a process that has a second thread (row tcp/latency/8).
+//! A second thread slows a process's system calls and locks, in the C library for good and in the
+//! kernel while it lasts (row tcp/latency/8). So it starts only when it must, and ends when idle.
 
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::{Engine, spawn_helper};
+use crate::helpers::dismiss;
+use crate::{Engine, is_alone, spawn_helper};
 
 /// A held packet leaves within about this long.
 const HOLD_LIMIT: Duration = Duration::from_micros(500);
-/// A thousand times what starting the thread again takes.
+/// A program whose bursts are further apart starts the thread again for each.
 const IDLE_LIMIT: Duration = Duration::from_millis(50);
+/// How long a send may do the thread's work itself. A connection usually opens sooner.
+const STAND_IN_LIMIT: Duration = Duration::from_millis(2);
 
 pub(crate) struct Timer {
     /// Always true in an engine that has no timer.
@@ -35,6 +38,19 @@ impl Timer {
         Self { is_armed: (!exists).into(), is_stopped: false.into(), latest: Mutex::default() }
     }
 
+    /// Whether the process can still be spared a second thread.
+    #[inline(always)]
+    pub(crate) fn is_avoidable(&self) -> bool {
+        is_alone() && !self.is_armed.load(Relaxed)
+    }
+
+    /// Calls `send_held` until it has nothing more to try, or the time is up.
+    #[cold]
+    pub(crate) fn stand_in(mut send_held: impl FnMut() -> bool) {
+        let began = Instant::now();
+        while !send_held() && began.elapsed() < STAND_IN_LIMIT {}
+    }
+
     /// After letting go of a lane that holds a packet.
     pub(crate) fn arm(&'static self, engine: &'static Engine) {
         if self.is_armed.load(SeqCst) || self.is_armed.swap(true, SeqCst) {
@@ -44,7 +60,7 @@ impl Timer {
         if latest.is_on_duty || self.is_stopped.load(Acquire) {
             return latest.thread.iter().for_each(|it| it.thread().unpark());
         }
-        latest.thread.take().into_iter().for_each(|retired| _ = retired.join());
+        latest.thread.take().into_iter().for_each(dismiss);
         match spawn_helper("swath-timer", move || self.run(engine)) {
             Ok(thread) => (latest.thread, latest.is_on_duty) = (Some(thread), true),
             Err(cause) => {
@@ -95,6 +111,6 @@ impl Timer {
     pub(crate) fn stop(&self) {
         self.is_stopped.store(true, SeqCst);
         let thread = self.latest.lock().expect("not poisoned").thread.take();
-        thread.into_iter().for_each(crate::helpers::dismiss);
+        thread.into_iter().for_each(dismiss);
     }
 }

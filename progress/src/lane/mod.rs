@@ -19,6 +19,7 @@ use crate::matching::Envelope;
 use crate::protocol::Protocol;
 use crate::sync::{Threads, is_alone};
 use crate::table::entry::NONE;
+use crate::timer::Timer;
 use crate::{Departure, Engine, Handle, Kind, Lanes, Outcome, Region};
 
 pub(crate) struct Lane {
@@ -104,7 +105,9 @@ impl Lane {
     #[inline(always)]
     pub(crate) fn start(&self, handle: Handle, kind: Kind) {
         if self.gate.enter_or_submit(self.engine.table().entries(), handle.index()) {
-            Turn(self).start(handle.index(), kind);
+            let mut turn = Turn(self);
+            turn.start(handle.index(), kind);
+            turn.spare_timer();
         }
     }
 }
@@ -164,6 +167,23 @@ impl Turn<'_> {
                 )
             },
         )
+    }
+
+    /// After a start. One held packet, such as a connection's first, is not worth a thread. A second
+    /// before the program has polled is a burst, which is.
+    #[inline(always)]
+    pub(crate) fn spare_timer(&mut self) {
+        if self.needs_attention()
+            && self.0.engine.timer.is_avoidable()
+            && self.is_holding()
+            && self.stood_in_until != Some(self.polls)
+        {
+            Timer::stand_in(|| {
+                self.do_chores();
+                !self.is_holding() || !self.discovered.is_empty()
+            });
+            self.stood_in_until = Some(self.polls);
+        }
     }
 
     /// Lets the lane go, and then wakes those whose requests have finished.

@@ -73,7 +73,9 @@ pub(crate) struct Protocol {
     counters: Counters,
     /// The longest payload of a network frame.
     payload_limit: usize,
-    polls: u64,
+    pub(crate) polls: u64,
+    /// The last poll that a send made in place of the timer.
+    pub(crate) stood_in_until: Option<u64>,
     /// Receives that needed no request, and so polled nothing else.
     pub(crate) unpolled_receives: u8,
     /// Departures that this lane has noticed, for the engine to spread.
@@ -116,6 +118,7 @@ impl Protocol {
             credit_share: credit_share(shared.ranks),
             counters: Counters::default(),
             polls: 0,
+            stood_in_until: None,
             unpolled_receives: 0,
             discovered: Vec::new(),
             lost: Vec::new(),
