@@ -18,6 +18,8 @@ use crate::{
 const LOOKS_WITHOUT_REQUEST: u32 = 256;
 /// About as long, where a look is a single load.
 const DIRECT_LOOKS: u32 = 2048;
+/// Where ranks share cores, the sender needs ours first (row allreduce/8/n8).
+const YIELDS_WITHOUT_REQUEST: u32 = 8;
 
 /// Why a request could not be made, or a probe has no answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -156,7 +158,7 @@ impl Channel {
     #[inline(never)]
     fn receive_in_turn(&self, region: &Region, source: i32, tag: i32) -> Option<Outcome> {
         let pattern = Envelope { context: self.context, source, tag };
-        for _ in 0..LOOKS_WITHOUT_REQUEST {
+        for look in 0..LOOKS_WITHOUT_REQUEST {
             let mut turn = self.lane.try_enter()?;
             if turn.is_due_a_poll() {
                 turn.unpolled_receives = 0;
@@ -166,6 +168,10 @@ impl Channel {
             }
             match turn.receive_at_once(pattern, region) {
                 Poll::Ready(outcome) => return outcome,
+                Poll::Pending if self.engine.is_crowded && look < YIELDS_WITHOUT_REQUEST => {
+                    drop(turn);
+                    std::thread::yield_now();
+                }
                 Poll::Pending if self.engine.is_contended.load(Relaxed) => return None,
                 Poll::Pending => {}
             }
