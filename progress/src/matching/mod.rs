@@ -67,7 +67,8 @@ impl Envelope {
 /// An envelope as two words: the context, and the tag above the source.
 pub type Key = [u64; 2];
 
-/// A wildcard has all its bits set, so spreading each half's sign gives the mask to widen by.
+/// Spreads each half's sign into the mask that [`Envelope::widened`] would look up, because
+/// [`Envelope::class`] makes the compiler load the source and the tag apart (row stream/8).
 #[inline(always)]
 fn fits(pattern: Key, message: Key) -> bool {
     same(pattern, message) || {

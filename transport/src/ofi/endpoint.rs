@@ -91,8 +91,8 @@ fn stride(rules: &Rules) -> usize {
     rules.packet_limit.next_multiple_of(128)
 }
 
-/// Buffers are filled in turn, so fewer stay in the cache. A TCP peer fills one at a time, and a
-/// few more cover those that are being read or wait to be posted.
+/// Buffers are filled in turn, so only a small set stays in the cache. A TCP peer fills one at a
+/// time, and a few more cover those that are being read or wait to be posted.
 fn receive_count(rules: &Rules, ranks: u32) -> usize {
     if rules.is_stream { STREAM_RECEIVES.min(ranks as usize + 2) } else { RECEIVES }
 }
