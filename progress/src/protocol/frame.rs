@@ -7,7 +7,7 @@ use swath_transport::network::Window;
 use crate::Region;
 
 /// Changes whenever a frame, a packet or the layout of shared memory does.
-pub const WIRE_VERSION: u32 = 3;
+pub const WIRE_VERSION: u32 = 4;
 
 /// Words: the envelope. Payload: the whole message.
 pub(super) const EAGER: u8 = 1;

@@ -2,7 +2,7 @@
 
 use bytemuck::bytes_of;
 use swath_transport::network::Attempt;
-use swath_transport::shm::BULK_BYTES;
+use swath_transport::shm::{BULK_BYTES, Piece};
 use swath_transport::{Error, Header, Rank};
 
 use super::Protocol;
@@ -43,14 +43,15 @@ impl Protocol {
             Route::Shared(outlet) if payload.whole() < BULK_BYTES => {
                 outlet.send(header, payload.len(), |into| payload.copy_into(into))
             }
-            Route::Shared(outlet) => outlet.send_bulk(
-                header,
-                (payload.len(), payload.rest()),
-                |into, copy| match payload.as_slice() {
+            Route::Shared(outlet) => {
+                let bytes = payload.as_slice();
+                let source = bytes.map_or(0, |bytes| bytes.as_ptr().addr());
+                let piece = Piece { length: payload.len(), rest: payload.rest(), source };
+                outlet.send_bulk(header, piece, |into, copy| match bytes {
                     Some(bytes) => copy(bytes, into),
                     None => payload.copy_into(into),
-                },
-            ),
+                })
+            }
             Route::Network(_) => {
                 let result = self.transmit_on_network(rank, header, payload, pace);
                 self.or_lose(rank, result).unwrap_or(false)

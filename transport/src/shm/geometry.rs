@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 
 use super::LANES;
 use super::alarm::Alarm;
-use super::ring::{Freed, Parts, Slot};
+use super::ring::{Freed, LINE, Parts, Slot};
 use crate::sync::{AtomicU32, AtomicU64};
 
 /// The most ranks on one host.
@@ -64,7 +64,9 @@ impl Geometry {
             17..=64 => (128, 64, 0),
             _ => (64, 16, 0),
         };
-        Self { members, slot_count, data_bytes: data_kib << 10, shuttle_bytes: shuttle_kib << 10 }
+        // A message may start anywhere in the first line.
+        let shuttle_bytes = if shuttle_kib > 0 { (shuttle_kib << 10) + LINE } else { 0 };
+        Self { members, slot_count, data_bytes: data_kib << 10, shuttle_bytes }
     }
 
     pub(super) fn directory_bytes(self) -> usize {

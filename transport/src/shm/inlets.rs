@@ -36,7 +36,7 @@ impl Frames {
     ) -> Option<R> {
         self.ring.pop_if(
             #[inline(always)]
-            |header, payload| match &mut self.shuttle {
+            |header, payload| match &self.shuttle {
                 Some(shuttle) => shuttle.unload(header, payload, read),
                 None => read(header, payload),
             },

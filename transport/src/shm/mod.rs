@@ -24,6 +24,7 @@ pub use host::{Fate, Host};
 pub use inlets::{Frames, Inlets};
 pub use outlet::{Outlet, Vacancy};
 pub use ring::INLINE;
+pub use shuttle::Piece;
 
 /// From here on, a message is worth a shuttle and a copy of its own kind.
 pub const BULK_BYTES: usize = 1024;

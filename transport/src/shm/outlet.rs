@@ -10,7 +10,7 @@ use super::copy::copy_long;
 use super::geometry::Member;
 use super::host::{Direction, Host, MappedRing};
 use super::ring::{INLINE, Producer};
-use super::shuttle;
+use super::shuttle::{self, Piece};
 use crate::sync::fence;
 use crate::{Error, Header};
 
@@ -85,13 +85,12 @@ impl Outlet {
         self.shuttle.as_ref().is_some_and(shuttle::End::is_loading)
     }
 
-    /// [`Outlet::send`] for every piece of a message of at least [`BULK_BYTES`](super::BULK_BYTES):
-    /// the first `length` of its `rest`. `fill` is given the best way to copy.
+    /// [`Outlet::send`] for every piece of a long message. `fill` is given the best way to copy.
     #[inline(never)]
     pub fn send_bulk(
         &mut self,
         header: Header,
-        (length, rest): (usize, usize),
+        piece: Piece,
         fill: impl FnOnce(&mut [u8], &mut dyn FnMut(&[u8], &mut [u8])),
     ) -> bool {
         let fill = |into: &mut [u8], is_in_cache| match is_in_cache {
@@ -99,8 +98,8 @@ impl Outlet {
             false => fill(into, &mut |from, into| self.copier.copy(from, into)),
         };
         let is_sent = match &mut self.shuttle {
-            Some(shuttle) => shuttle.push(&mut self.producer, header, (length, rest), fill),
-            None => self.producer.push(header, length, |into| fill(into, false)),
+            Some(shuttle) => shuttle.push(&mut self.producer, header, piece, fill),
+            None => self.producer.push(header, piece.length, |into| fill(into, false)),
         };
         self.announce(is_sent)
     }

@@ -14,7 +14,7 @@ use super::prefetch;
 use crate::Header;
 use crate::sync::{AtomicU32, AtomicU64};
 
-const LINE: usize = 64;
+pub(super) const LINE: usize = 64;
 /// The longest payload that lies in its frame's slot.
 pub const INLINE: usize = 40;
 /// How many slots ahead the consumer fetches. Further hides more of a miss, but takes lines from the

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use super::{Bell, Frames, Host, Inlets, Outlet};
+use super::{Bell, Frames, Host, Inlets, Outlet, Piece};
 use crate::{Error, Header, Rank};
 
 const KEY: u64 = 7;
@@ -25,6 +25,15 @@ fn members() -> (Vec<Arc<Host>>, Vec<Outlet>, Inlets) {
     let outlets = hosts.iter().map(|host| Outlet::open(host, 0, 0).unwrap()).collect();
     let inlets = Inlets::open(&hosts[0], 0);
     (hosts, outlets, inlets)
+}
+
+/// Two members, each with its outlet to the other. So few have shuttles.
+fn pair() -> ([Outlet; 2], [Inlets; 2]) {
+    let [first, second] = [(); 2].map(|()| Bell::new().unwrap());
+    let founder = Host::found(first, KEY, vec![0, 1], &[second.name()]).unwrap();
+    let hosts = [founder, Host::join(second, KEY, vec![0, 1], 1, || Ok(())).unwrap()];
+    let outlets = [0, 1].map(|own| Outlet::open(&hosts[own], 0, 1 - own).unwrap());
+    (outlets, hosts.each_ref().map(|host| Inlets::open(host, 0)))
 }
 
 fn send(outlet: &mut Outlet, word: u64) -> bool {
@@ -92,12 +101,7 @@ fn room_in_a_full_ring_wakes_its_sender() {
 /// Messages in pieces, some left unfinished, go both ways at once and are read late.
 #[test]
 fn the_shuttles_and_the_rings_carry_every_piece_whole_and_in_order() {
-    let (bells, mut random) = ([(); 2].map(|()| Bell::new().unwrap()), fastrand::Rng::with_seed(3));
-    let (name, [first, second]) = (bells[1].name(), bells);
-    let founder = Host::found(first, KEY, vec![0, 1], &[name]).unwrap();
-    let hosts = [founder, Host::join(second, KEY, vec![0, 1], 1, || Ok(())).unwrap()];
-    let mut outlets = [0, 1].map(|own| Outlet::open(&hosts[own], 0, 1 - own).unwrap());
-    let mut inlets = hosts.each_ref().map(|host| Inlets::open(host, 0));
+    let ((mut outlets, mut inlets), mut random) = (pair(), fastrand::Rng::with_seed(3));
     let (mut in_flight, mut places) =
         ([VecDeque::new(), VecDeque::new()], [0, 1].map(|_| HashMap::new()));
     let pattern = Vec::from_iter((0..100_000).map(|_| random.u8(..)));
@@ -108,10 +112,11 @@ fn the_shuttles_and_the_rings_carry_every_piece_whole_and_in_order() {
             let (start, length) = (random.usize(..256), rest.min(random.usize(2048..90_000)));
             let piece = &pattern[start..start + length];
             let fill = |into: &mut [u8], copy: &mut dyn FnMut(&[u8], &mut [u8])| {
-                *places[own].entry(into.as_ptr()).or_insert(0) += 1;
+                *places[own].entry(into.as_ptr().addr() / 64).or_insert(0) += 1;
                 copy(piece, into);
             };
-            if outlets[own].send_bulk(Header { kind: 4, words: [0; 2] }, (length, rest), fill) {
+            let place = Piece { length, rest, source: piece.as_ptr().addr() };
+            if outlets[own].send_bulk(Header { kind: 4, words: [0; 2] }, place, fill) {
                 in_flight[1 - own].push_back(piece);
                 rest -= length;
             }
@@ -134,4 +139,36 @@ fn the_shuttles_and_the_rings_carry_every_piece_whole_and_in_order() {
         places.iter().all(|uses| uses.values().any(|&count| count > 200)),
         "the shuttle stalled"
     );
+}
+
+#[test]
+fn a_full_shuttle_keeps_any_place_of_its_source_in_a_cache_line() {
+    let ((mut outlets, mut inlets), length) = (pair(), 256 << 10);
+    for (own, start) in [0, 1].into_iter().cycle().zip(0..64) {
+        for number in 0..4 {
+            let piece =
+                Piece { length, rest: (4 - number) * length, source: start + number * length };
+            let fill = |into: &mut [u8], _: &mut dyn FnMut(&[u8], &mut [u8])| {
+                assert_eq!(into.as_ptr().addr() % 64, start);
+            };
+            assert!(outlets[own].send_bulk(Header { kind: 4, words: [0; 2] }, piece, fill));
+        }
+        assert_eq!(poll(&mut inlets[1 - own]).len(), 4);
+    }
+}
+
+#[test]
+fn a_frame_that_points_outside_its_shuttle_has_no_payload() {
+    let ((mut outlets, mut inlets), end) = (pair(), (1 << 20) + 64);
+    let notes = [[end - 9, 9], [end - 9, 10], [end + 1, 0], [u32::MAX; 2]];
+    for note in notes {
+        let aboard = Header { kind: 0x84, words: [0; 2] };
+        assert!(outlets[0].send(aboard, 8, |into| into.copy_from_slice(bytemuck::bytes_of(&note))));
+    }
+    let mut lengths = Vec::new();
+    let read = |_, frames: &mut Frames| {
+        lengths.extend(std::iter::from_fn(|| frames.pop_if(|_, it| Some(it.map(<[u8]>::len)))));
+    };
+    inlets[1].poll(read).unwrap();
+    assert_eq!(lengths, [Some(9), None, None, None]);
 }
