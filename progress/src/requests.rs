@@ -16,8 +16,8 @@ use crate::{
 
 /// A microsecond or two, after which a request's cost no longer shows (row latency/8).
 const LOOKS_WITHOUT_REQUEST: u32 = 256;
-/// About as long, where a look is a single load.
-const DIRECT_LOOKS: u32 = 2048;
+/// About as long, where the processor pauses between looks.
+const DIRECT_LOOKS: u32 = 64;
 /// Where ranks share cores, the sender needs ours first (row allreduce/8/n8).
 const YIELDS_WITHOUT_REQUEST: u32 = 8;
 

@@ -11,7 +11,7 @@ use std::task::Poll;
 use super::alarm::ROOM;
 use super::geometry::{Door, Member};
 use super::host::{Direction, Host, MappedRing};
-use super::ring::Consumer;
+use super::ring::{Consumer, spin};
 use super::shuttle;
 use crate::{Error, Header, Rank};
 
@@ -150,8 +150,7 @@ impl Inlets {
         }
         let inlet = match &mut self.polled[..] {
             [only] => only.frames.ring.awaits_frame(looks).then_some(only),
-            several => (0..looks.div_ceil(4 * several.len().max(1) as u32))
-                .find_map(|_| several.iter().position(|it| it.frames.ring.has_frame()))
+            several => spin(looks, || several.iter().position(|it| it.frames.ring.has_frame()))
                 .map(|position| &mut several[position]),
         };
         let Some(Inlet { frames, rank, sender, .. }) = inlet else { return Poll::Pending };

@@ -249,6 +249,18 @@ impl Producer {
     }
 }
 
+/// Makes up to `looks`, and at least one. With no pause between them, a message takes an eighth
+/// longer on Zen 5 (row latency/8).
+#[inline(always)]
+pub(super) fn spin<T>(looks: u32, look: impl Fn() -> Option<T>) -> Option<T> {
+    look().or_else(|| {
+        (1..looks).find_map(|_| {
+            std::hint::spin_loop();
+            look()
+        })
+    })
+}
+
 /// The receiving end.
 pub struct Consumer {
     at: Cursor,
@@ -282,7 +294,7 @@ impl Consumer {
     #[inline(always)]
     pub(super) fn awaits_frame(&self, looks: u32) -> bool {
         let at = self.at.clone();
-        (0..looks).any(|_| at.has_frame())
+        spin(looks, || at.has_frame().then_some(())).is_some()
     }
 
     /// Starts fetching where the next long payload will begin, so that this miss overlaps its slot's.
