@@ -13,6 +13,7 @@ mod host;
 mod inlets;
 mod outlet;
 pub mod prefetch;
+mod processor;
 mod ring;
 mod shuttle;
 #[cfg(all(test, not(loom)))]

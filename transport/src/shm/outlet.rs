@@ -9,6 +9,7 @@ use super::bulk::Copier;
 use super::copy::copy_long;
 use super::geometry::Member;
 use super::host::{Direction, Host, MappedRing};
+use super::processor::gains_by_claiming;
 use super::ring::{INLINE, Producer};
 use super::shuttle::{self, Piece};
 use crate::sync::fence;
@@ -49,7 +50,7 @@ impl Outlet {
         let shuttle = host.open_shuttle(lane, position)?;
         let (ring, parts) = host.open_ring(lane, Direction::To, position)?;
         // SAFETY: `open_ring` gives this end out once, and `ring` is kept beside it.
-        let producer = unsafe { Producer::new(parts) };
+        let producer = unsafe { Producer::new(parts, gains_by_claiming()) };
         let receiver = NonNull::from(host.member(position));
         let (copier, fences, host) = (Copier::default(), host.fences, host.clone());
         Ok(Self { producer, ring, receiver, fences, copier, shuttle, lane, host })

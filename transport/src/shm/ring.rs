@@ -153,14 +153,16 @@ pub(super) struct Producer {
     /// How far the cursors may go, as last learned from the consumer.
     slot_limit: u64,
     byte_limit: u64,
+    /// Slots are claimed whenever the cursor has none of these bits.
+    claim_mask: u64,
 }
 
 impl Producer {
     /// # Safety
     /// The parts started as zeros, outlive the result, and have no other producer, ever.
-    pub(super) unsafe fn new(parts: Parts) -> Self {
-        let at = Cursor::new(parts);
-        Self { at, slot_limit: parts.slot_count, byte_limit: parts.data_bytes }
+    pub(super) unsafe fn new(parts: Parts, claims_slots: bool) -> Self {
+        let (at, claim_mask) = (Cursor::new(parts), if claims_slots { CLAIMED - 1 } else { !0 });
+        Self { at, slot_limit: parts.slot_count, byte_limit: parts.data_bytes, claim_mask }
     }
 
     #[inline]
@@ -220,7 +222,7 @@ impl Producer {
         slot.shape.store((length as u32) << 8 | u32::from(header.kind), Relaxed);
         slot.stamp.store(at.stamp(), Release); // acquired by `Cursor::has_frame`
         self.at.slots = at.slots + 1;
-        if self.at.slots.is_multiple_of(CLAIMED) {
+        if self.at.slots & self.claim_mask == 0 {
             self.claim_slots();
         }
     }
