@@ -1,27 +1,32 @@
-# What the checks on MPICH's own test suite share. Fetches it from Debian's source package into
-# $suite, and builds its helpers in $work, which becomes the current folder.
+# What the checks on MPICH's own test suite share. It is fetched from Debian's source package into
+# $suite/source. Its own scripts configure it, build it and judge each program.
 # shellcheck shell=bash
 # shellcheck source=ci/c-setup.bash
 source "$(dirname "${BASH_SOURCE[0]}")/c-setup.bash"
 benches/compare/install-peers >/dev/null
 
-suite=$peers/mpich-suite
-if [[ ! -d $suite ]]; then
+suite=$peers/mpich-test-suite
+if [[ ! -d $suite/source ]]; then
     # shellcheck disable=SC2016
     mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-    mkdir -p "$work/lists/partial" "$work/suite"
+    mkdir -p "$work/lists/partial" "$work/source" "$suite"
     echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >"$work/source.list"
     apt=(apt-get -qq -o APT::Sandbox::User=root -o Dir::Etc::SourceList="$work/source.list" -o Dir::Etc::SourceParts=-
         -o Dir::State::Lists="$work/lists" -o Dir::Cache="$work")
     (cd "$work" && "${apt[@]}" update && "${apt[@]}" source --download-only mpich >/dev/null)
-    tar --extract --file "$work"/mpich_*.orig.tar.xz -C "$work/suite" --strip-components 3 --wildcards '*/test/mpi/'{io,rma,errors/rma,util,include}/'*'
-    # What its configure script would find.
-    printf '#define %s
-' HAVE_{STDIO,STDLIB,STRING,STDARG,UNISTD}_H HAVE_MPI_{IO,WIN_CREATE} MPIO_USES_MPI_REQUEST 'ATTRIBUTE(list)' \
-        'THREAD_PACKAGE_NAME THREAD_PACKAGE_NONE' >"$work/suite/include/mpitestconf.h"
-    mv "$work/suite" "$suite"
+    tar --extract --file "$work"/mpich_*.orig.tar.xz -C "$work/source" --strip-components 3 --wildcards '*/test/mpi/*'
+    mv "$work/source" "$suite"
 fi
 
-cd "$work"
-compile=(mpich_cc -w -I"$suite/include" -ffunction-sections "-Wl,--gc-sections")
-"${compile[@]}" -c "$suite"/util/mtest{,_common,_single}.c
+# configure_suite TREE [OPTION | VARIABLE=VALUE]...: configures the suite in the folder TREE, once.
+configure_suite() {
+    [[ ! -e $1/configured ]] || return 0
+    mkdir -p "$1"
+    (cd "$1" && "$suite/source/configure" --disable-{cxx,shared,dependency-tracking,maintainer-mode,threadcomm,collalgo-tests} \
+        --enable-{large-tests,comm-overlap-tests} MPIEXEC="$mpiexec" "${@:2}") >"$work/log" 2>&1 ||
+        die "cannot configure MPICH's suite:"$'\n'"$(tail "$work/log")"
+    touch "$1/configured"
+}
+
+# run_suite TREE [--only PATTERN] [--except PATTERN] FOLDER...: see ci/run-mpich-tests.
+run_suite() { ci/run-mpich-tests --source "$suite/source" --mpiexec "$mpiexec" --tree "$@"; }
