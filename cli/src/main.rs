@@ -18,8 +18,8 @@ enum Command {
     Run(run::Options),
     /// Measure latency, bandwidth, message rate and the cost of harvesting
     Bench(bench::Options),
-    /// List this host's transports and devices, and say which a job would take
-    Info,
+    /// List this host's transports and devices, and check the settings as a job would
+    Info(info::Options),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +38,6 @@ fn dispatch() -> Result<u8, Box<dyn Error>> {
     match Command::parse() {
         Command::Run(options) => run::run(options),
         Command::Bench(options) => bench::run(options),
-        Command::Info => info::run(),
+        Command::Info(options) => info::run(&options),
     }
 }

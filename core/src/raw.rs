@@ -29,6 +29,11 @@ pub mod reserve {
     pub use crate::reserve::{ReserveAllocator, check, collect, exhausted};
 }
 
+/// The `SWATH_*` variables, and how their sizes and times are written.
+pub mod settings {
+    pub use crate::instance::settings::{Settings, bytes, seconds};
+}
+
 /// Files.
 pub mod io {
     pub use crate::io::access::Access;

@@ -96,6 +96,6 @@ pub(crate) fn report(outcome: Outcome) -> u8 {
 }
 
 /// Unlike `eprintln!`, this keeps the job's status if standard error cannot be written.
-fn say(message: impl Display) {
+pub(crate) fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("swath: {message}\n").as_bytes());
 }

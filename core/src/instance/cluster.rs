@@ -188,7 +188,7 @@ fn meet(job: &mut Job, settings: &Settings) -> Result<Meeting> {
         let cause = "SWATH_TRANSPORT is shm, but the job spans several hosts";
         return Err(Error::new(ErrorClass::Argument, cause));
     }
-    Settings::misspellings().filter(|_| rank == 0).for_each(say);
+    Settings::unknown_variables().filter(|_| rank == 0).for_each(say);
 
     let wakeup = WakeupSocket::new()?;
     let mut key = [0; 8];
@@ -242,9 +242,7 @@ fn open_network(
     key: u64,
     one_host: bool,
 ) -> Result<(Box<dyn Fabric>, Option<Keepalive>)> {
-    let (rank, ranks, device) = (job.rank(), job.size(), settings.device.clone());
-    let (nearest, link_timeout) =
-        (swath_launch::topology::nearest_devices(), settings.link_timeout);
+    let (rank, ranks, link_timeout) = (job.rank(), job.size(), settings.link_timeout);
     let local = job.local_ranks();
     let options = Options {
         rank,
@@ -253,11 +251,7 @@ fn open_network(
         local_ranks: local.len() as u32,
         key,
         one_host,
-        device,
-        nearest,
-        path: settings.path,
-        registration: settings.registration,
-        link_timeout,
+        ..settings.network_options()
     };
     let choice = select::choose(settings.transport, &options)?;
     choice.warning.iter().filter(|_| rank == 0).for_each(say);

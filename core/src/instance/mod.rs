@@ -4,7 +4,7 @@ mod business_card;
 mod cluster;
 mod failure_detector;
 pub(crate) mod runtime;
-mod settings;
+pub(crate) mod settings;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 

@@ -6,12 +6,13 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use swath_transport::memory::registration::Policy;
-use swath_transport::net::PathSettings;
 use swath_transport::net::select::Wanted;
+use swath_transport::net::{Options, PathSettings};
 
 use crate::{Error, ErrorClass, Result};
 
-const NAMES: [&str; 11] = [
+/// Every variable that a rank reads, but for those of [`PathSettings::NAMES`].
+const NAMES: &[&str] = &[
     "SWATH_CROSS_MEMORY",
     "SWATH_DEVICE",
     "SWATH_EAGER_BUDGET",
@@ -25,6 +26,16 @@ const NAMES: [&str; 11] = [
     "SWATH_WATCHDOG",
 ];
 
+/// What the compiler wrappers and the tests read. A rank may inherit these, and ignores them.
+const NAMES_OF_TOOLS: &[&str] = &[
+    "SWATH_CC",
+    "SWATH_CXX",
+    "SWATH_FC",
+    "SWATH_PEERS",
+    "SWATH_TEST_HISTORY",
+    "SWATH_TEST_LAUNCHER",
+];
+
 pub(super) const DEFAULT_LINK_TIMEOUT: Duration = Duration::from_secs(30);
 /// With less, a link that is down for two seconds could be taken for cut.
 const LEAST_LINK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,9 +43,9 @@ const LEAST_LINK_TIMEOUT: Duration = Duration::from_secs(10);
 const EAGER_BUDGETS: RangeInclusive<usize> = 64 << 10..=1 << 40;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Settings {
-    pub(crate) transport: Wanted,
-    pub(crate) device: Option<String>,
+pub struct Settings {
+    pub transport: Wanted,
+    pub device: Option<String>,
     pub(crate) path: PathSettings,
     /// `None` turns keepalive connections off.
     pub(crate) link_timeout: Option<Duration>,
@@ -47,6 +58,7 @@ pub(crate) struct Settings {
 }
 
 fn read<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
+    debug_assert!(NAMES.contains(&name), "{name} is missing from NAMES");
     let value = env::var_os(name).unwrap_or_default();
     let value = value.to_string_lossy();
     let wrong =
@@ -66,7 +78,7 @@ fn quantity(value: &str) -> Option<(f64, String)> {
 }
 
 /// Every prefix is a power of 1,024, however it is spelt.
-fn bytes(value: &str) -> Option<usize> {
+pub fn bytes(value: &str) -> Option<usize> {
     let (number, unit) = quantity(value)?;
     let power = match &*unit {
         "" | "b" | "byte" | "bytes" => 0,
@@ -79,7 +91,8 @@ fn bytes(value: &str) -> Option<usize> {
     (number >= 0.0).then(|| (number * 1024f64.powi(power)) as usize)
 }
 
-fn seconds(value: &str) -> Option<Duration> {
+/// A number without a unit is of seconds.
+pub fn seconds(value: &str) -> Option<Duration> {
     let (number, unit) = quantity(value)?;
     let scale = match &*unit {
         "ms" => 0.001,
@@ -92,7 +105,7 @@ fn seconds(value: &str) -> Option<Duration> {
 }
 
 impl Settings {
-    pub(crate) fn from_environment() -> Result<Self> {
+    pub fn from_environment() -> Result<Self> {
         let is_on =
             |it: &str| choice(it, &["1", "true", "yes", "on"], &["0", "false", "no", "off"]);
         let is_thread = |it: &str| choice(it, &["thread"], &["manual"]);
@@ -129,22 +142,66 @@ impl Settings {
         })
     }
 
-    /// A warning for each variable whose name is nearly that of a setting.
-    pub(crate) fn misspellings() -> impl Iterator<Item = String> {
-        env::vars_os().filter_map(|(name, _)| {
-            let names = || NAMES.iter().chain(&PathSettings::NAMES);
-            let name = name.into_string().ok().filter(|it| names().all(|known| known != it))?;
-            let upper = name.to_ascii_uppercase();
-            let mut near = names().filter(|_| upper.starts_with("SWA"));
-            let meant = near.find(|known| strsim::damerau_levenshtein(known, &upper) <= 2)?;
-            Some(format!("{name} is not a setting and has no effect; {meant} is one"))
-        })
+    /// The variables that a rank reads.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        NAMES.iter().copied().chain(PathSettings::NAMES)
     }
+
+    /// A warning for each variable that looks like a setting and is none.
+    pub fn unknown_variables() -> impl Iterator<Item = String> {
+        env::vars_os().filter_map(|(name, _)| warning_for(&name.to_string_lossy()))
+    }
+
+    /// What the settings ask of a network. The caller adds the facts of its job.
+    pub fn network_options(&self) -> Options {
+        Options {
+            device: self.device.clone(),
+            nearest: swath_launch::topology::nearest_devices(),
+            path: self.path,
+            registration: self.registration,
+            link_timeout: self.link_timeout,
+            ..Options::default()
+        }
+    }
+}
+
+fn warning_for(name: &str) -> Option<String> {
+    let known = || Settings::names().chain(NAMES_OF_TOOLS.iter().copied());
+    let upper = name.to_ascii_uppercase();
+    if !upper.starts_with("SW") || known().any(|it| it == name) {
+        return None;
+    }
+    // Short names are all near each other, so they are allowed one slip only.
+    let distances = known().map(|it| (strsim::damerau_levenshtein(it, &upper), it));
+    let near = distances.filter(|(distance, it)| *distance <= if it.len() > 10 { 2 } else { 1 });
+    let advice = match near.min() {
+        Some((_, meant)) => format!("{meant} is one"),
+        None if upper.starts_with("SWATH_") => "`swath info` lists the settings".into(),
+        None => return None,
+    };
+    Some(format!("{} is not a setting and has no effect; {advice}", name.escape_debug()))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::bytes;
+    use super::*;
+
+    #[test]
+    fn every_unknown_name_is_warned_of_and_no_other() {
+        for known in Settings::names().chain(["SWATH_CC", "SWAP_SIZE", "SWATH", "PATH"]) {
+            assert_eq!(warning_for(known), None);
+        }
+        for (name, advice) in [
+            ("swath_stats", "SWATH_STATS is one"),
+            ("SWTAH_DEVICE", "SWATH_DEVICE is one"),
+            ("SWATH_CCX", "SWATH_CC is one"),
+            ("SWATH_NP", "`swath info`"),
+            ("Swath_Eager_Limit", "`swath info`"),
+        ] {
+            let warning = warning_for(name).unwrap();
+            assert!(warning.starts_with(name) && warning.contains(advice), "{warning}");
+        }
+    }
 
     #[test]
     fn sizes_are_read_as_people_type_them() {

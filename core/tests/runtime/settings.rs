@@ -50,6 +50,14 @@ fn values_work_in_any_case_and_with_spaces_and_a_misspelt_name_is_pointed_out() 
 }
 
 #[test]
+fn an_unknown_variable_is_pointed_out_once_in_a_job() {
+    let job = Ranks::new(3).env("SWATH_BUFFERS", "9").env("SWATH_CC", "clang");
+    let outcome = job.outcome(|world| world.barrier().unwrap());
+    assert_eq!((outcome.status, outcome.output.lines().count()), (0, 1), "{outcome:?}");
+    assert_says(&outcome, &["SWATH_BUFFERS is not a setting"]);
+}
+
+#[test]
 fn a_missing_transport_is_an_error_that_lists_what_is_there() {
     for (name, value) in [("SWATH_LIBFABRIC", NO_LIBRARY), ("FI_PROVIDER", "nonesuch")] {
         let outcome = over_tcp().env(name, value).outcome(|_| {});
