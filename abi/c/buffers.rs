@@ -1,13 +1,13 @@
-//! The buffers that are attached for buffered sends: the process's, and communicators' own.
+//! The buffers that are attached for buffered sends: to the process, a session or a communicator.
 
 use swath::raw::Runtime;
 use swath::raw::buffered::{Attachment, Owner};
 use swath::{ErrorClass, Result};
 
 use crate::boundary::{Address, Handle, Out, WideOut, fail, natural};
-use crate::{Comm, Request};
+use crate::{Comm, Request, Session};
 
-fn process() -> Owner<'static> {
+pub(crate) fn process() -> Owner<'static> {
     Owner::process(Runtime::get().world_channel())
 }
 
@@ -65,4 +65,27 @@ pub(crate) fn comm_flush_buffer(comm: &Comm) -> Result<()> {
 
 pub(crate) fn comm_iflush_buffer(comm: &Comm, request: Out<Handle<Request>>) -> Result<()> {
     request.issue(communicator(comm).start_flush()?)
+}
+
+pub(crate) fn session_attach_buffer(session: &Session, address: Address, size: i64) -> Result<()> {
+    attach(session.core.buffer(), address, size)
+}
+
+pub(crate) fn session_detach_buffer(
+    session: &Session,
+    address: Out<Address>,
+    size: WideOut,
+) -> Result<()> {
+    detach(session.core.buffer(), address, size)
+}
+
+pub(crate) fn session_flush_buffer(session: &Session) -> Result<()> {
+    session.core.buffer().flush()
+}
+
+pub(crate) fn session_iflush_buffer(
+    session: &Session,
+    request: Out<Handle<Request>>,
+) -> Result<()> {
+    request.issue(session.core.buffer().start_flush()?)
 }

@@ -13,8 +13,8 @@ use swath::{Error, Result};
 use crate::boundary::{Handle, Kind, Object, Out, code_of, coded};
 use crate::constants::*;
 use crate::environment::{is_running, moment};
-use crate::handlers::{Handled, report_without_file};
-use crate::{Comm, File, Message, Win, info};
+use crate::handlers::{self, Handled, report_to_given, report_without_file};
+use crate::{Comm, Errhandler, File, Message, Session, Win, info};
 
 /// Whose handler gets the errors of a call.
 pub(crate) enum Owner {
@@ -22,6 +22,9 @@ pub(crate) enum Owner {
     Communicator(Handle<Comm>),
     File(Handle<File>),
     Window(Handle<Win>),
+    Session(Handle<Session>),
+    /// The handler that the call gives to the session that it makes.
+    NewSession(Handle<Errhandler>),
     Known(Arc<Reporter>),
     /// As for `Nobody`, although MPI has ended by the time that the error is raised.
     Finalize,
@@ -55,6 +58,12 @@ impl Owner {
         window.map_or(Self::Nobody, |window| Self::Known(window.reporter()))
     }
 
+    /// Looks now, since finalizing frees the handle.
+    pub(crate) fn session_at(session: *mut Handle<Session>) -> Self {
+        let session = Session::table().get(handle_at(session));
+        session.map_or(Self::Nobody, |session| Self::Known(session.reporter()))
+    }
+
     /// Looks now, since receiving the message frees its handle.
     pub(crate) fn of_message(message: *mut Handle<Message>) -> Self {
         let message = Message::table().get(handle_at(message));
@@ -65,11 +74,19 @@ impl Owner {
     #[inline(never)]
     pub(crate) fn raise(self, routine: &str, error: Error) -> c_int {
         let code = code_of(&error);
+        if let Self::NewSession(handler) = self
+            && report_to_given::<Session>(handler, routine, &error)
+        {
+            return code;
+        }
         if !is_running() && !matches!(self, Self::Finalize) {
             abort(code, format_args!("{routine}: {error}"));
         }
         let reporter = match self {
-            Self::Nobody | Self::Finalize => Reporter::fallback(),
+            Self::Nobody | Self::Finalize | Self::NewSession(_) => Reporter::fallback(),
+            Self::Session(session) => {
+                Session::table().get(session).map(Session::reporter).or_else(Reporter::fallback)
+            }
             Self::Communicator(comm) => {
                 Comm::table().get(comm).map(Comm::reporter).or_else(Reporter::fallback)
             }
@@ -119,6 +136,7 @@ pub(crate) fn enter(
             return owner.raise(routine, outside());
         }
         info::define();
+        handlers::define();
     }
     match catch_unwind(AssertUnwindSafe(
         #[inline(always)]

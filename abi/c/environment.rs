@@ -1,39 +1,71 @@
 //! Start-up and its end, versions, clocks and memory.
 
 use std::ffi::{c_char, c_int};
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicU8;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::thread::{self, ThreadId};
 
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
-use swath::raw::{self, Runtime, Usage, memory};
+use swath::raw::{self, Usage, User, memory};
 use swath::{ErrorClass, ErrorHandler, Result};
 
-use crate::boundary::{Address, Array, Handle, Out, TextOut, coded, fail, natural};
+use crate::boundary::{Address, Array, Handle, Object, Out, TextOut, coded, fail, lock, natural};
 use crate::constants::*;
-use crate::{Comm, Info, attributes, communicator, datatype, group, handlers, operation};
+use crate::handlers::set_errhandler;
+use crate::{
+    Comm, File, Info, Message, Queue, Win, attributes, buffers, communicator, datatype, group,
+    operation,
+};
 
 const NOT_STARTED: u8 = 0;
 const RUNNING: u8 = 1;
 const FINALIZED: u8 = 2;
 
+/// Of `MPI_Init` and `MPI_Finalize`. Sessions do not change it.
 static STAGE: AtomicU8 = AtomicU8::new(NOT_STARTED);
-/// The thread that started MPI, and the level that it was given.
-static THREADING: OnceLock<(ThreadId, c_int)> = OnceLock::new();
+/// The open sessions, and one more between `MPI_Init` and `MPI_Finalize`.
+static USERS: Mutex<usize> = Mutex::new(0);
+static HAS_USERS: AtomicBool = AtomicBool::new(false);
+/// The thread of `MPI_Init` and the level that it was given, or else those of the first session.
+static THREADING: Mutex<Option<(ThreadId, c_int)>> = Mutex::new(None);
 
 #[inline(always)]
 pub(crate) fn is_running() -> bool {
-    // Pairs with the release in `start`.
-    STAGE.load(Acquire) == RUNNING
+    // Pairs with the release in `add_user`.
+    HAS_USERS.load(Acquire)
 }
 
 pub(crate) fn moment() -> &'static str {
     match STAGE.load(Acquire) {
+        NOT_STARTED if lock(&THREADING).is_some() => "before MPI_Init, while no session is open",
         NOT_STARTED => "before MPI_Init",
         RUNNING => "after MPI_Init",
         _ => "after MPI_Finalize",
     }
+}
+
+/// Counts a user, whom `start` adds to core's instance.
+pub(crate) fn add_user<T>(start: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut users = lock(&USERS);
+    let started = start()?;
+    lock(&THREADING).get_or_insert((thread::current().id(), MPI_THREAD_MULTIPLE));
+    datatype::predefined::define();
+    group::define();
+    operation::define();
+    *users += 1;
+    HAS_USERS.store(true, Release);
+    Ok(started)
+}
+
+/// The reverse. `stop` is told whether this is the last user, and may wait for other ranks.
+pub(crate) fn remove_user(stop: impl FnOnce(bool) -> Result<()>) -> Result<()> {
+    let is_last = *lock(&USERS) == 1;
+    let stopped = stop(is_last);
+    let mut users = lock(&USERS);
+    *users -= 1;
+    HAS_USERS.store(*users > 0, Release);
+    stopped
 }
 
 fn start(level: c_int) -> Result<()> {
@@ -43,13 +75,9 @@ fn start(level: c_int) -> Result<()> {
     let is_threaded = level == MPI_THREAD_MULTIPLE;
     let usage = Usage { is_threaded, has_progress_thread: false, handler: ErrorHandler::Fatal };
     // SAFETY: below the highest level, the program has promised that its calls never overlap.
-    let started = unsafe { raw::start(usage) }?;
-    THREADING.get_or_init(|| (thread::current().id(), level));
-    handlers::define()?;
+    let started = add_user(|| unsafe { raw::start(usage) })?;
+    *lock(&THREADING) = Some((thread::current().id(), level));
     communicator::define(started)?;
-    datatype::predefined::define();
-    group::define();
-    operation::define();
     MPI_INFO_ENV.get("info")?.0.set(b"maxprocs", started.world.size().to_string().as_bytes())?;
     STAGE.store(RUNNING, Release);
     Ok(())
@@ -80,15 +108,32 @@ pub(crate) fn initialized(flag: Out<c_int>) -> Result<()> {
 /// The callbacks of the attributes still have all of MPI. If one fails, MPI ends all the same, since
 /// the other ranks wait for this one.
 pub(crate) fn finalize() -> Result<()> {
-    let communicators = [MPI_COMM_SELF, MPI_COMM_WORLD].into_iter().map(attributes::discard);
-    let datatypes = DATATYPES.iter().map(|&(datatype, _)| attributes::discard(datatype));
-    let mut deleted = Ok(());
-    for result in communicators.chain(datatypes) {
-        deleted = deleted.and(result);
+    if STAGE.load(Acquire) != RUNNING {
+        return fail(ErrorClass::Other, format!("the call is not allowed {}", moment()));
     }
-    let left = Runtime::get().finalize_and_wait();
+    let predefined = [MPI_COMM_SELF, MPI_COMM_WORLD];
+    let deleted = predefined.map(attributes::discard).into_iter().collect::<Result<()>>();
+    let ended = remove_user(|is_last| {
+        let datatypes = DATATYPES.iter().filter(|_| is_last);
+        let deleted = Vec::from_iter(datatypes.map(|&(datatype, _)| attributes::discard(datatype)));
+        buffers::process().forget();
+        deleted.into_iter().collect::<Result<()>>().and(raw::stop(User::World))
+    });
     STAGE.store(FINALIZED, Release);
-    deleted.and(left)
+    let result = deleted.and(ended);
+    if !is_running() {
+        // A later session gets a new engine, which must not be given the objects of this one.
+        Comm::table().invalidate_all();
+        Win::table().invalidate_all();
+        File::table().invalidate_all();
+        Message::table().invalidate_all();
+        Queue::table().invalidate_all();
+    } else if result.is_ok() {
+        // Their handlers also get the errors that belong to no communicator.
+        predefined.into_iter().try_for_each(|it| set_errhandler(it, MPI_ERRORS_ARE_FATAL))?;
+    }
+    predefined.into_iter().for_each(|it| Comm::table().invalidate(it));
+    result
 }
 
 pub(crate) fn finalized(flag: Out<c_int>) -> Result<()> {
@@ -100,12 +145,16 @@ pub(crate) fn abort(_: Handle<Comm>, code: c_int) -> Result<()> {
     raw::abort(code, format_args!("MPI_Abort was called with the code {code}"))
 }
 
+fn threading() -> (ThreadId, c_int) {
+    lock(&THREADING).expect("MPI has a user")
+}
+
 pub(crate) fn query_thread(provided: Out<c_int>) -> Result<()> {
-    provided.give(THREADING.wait().1)
+    provided.give(threading().1)
 }
 
 pub(crate) fn is_thread_main(flag: Out<c_int>) -> Result<()> {
-    flag.give(THREADING.wait().0 == thread::current().id())
+    flag.give(threading().0 == thread::current().id())
 }
 
 pub(crate) fn get_version(version: Out<c_int>, subversion: Out<c_int>) -> Result<()> {

@@ -1,11 +1,12 @@
 //! Error handlers. Core calls them; this keeps their handles.
 
 use std::ffi::c_int;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Once};
 
 use swath::raw::{Reporter, abort};
 use swath::{Error, ErrorHandler, Result};
 
+use crate::File;
 use crate::boundary::{Bits, Callback, Handle, Held, Object, Out, code_of, coded, lock, object};
 use crate::constants::*;
 use crate::error_codes::text_of;
@@ -25,15 +26,21 @@ object!(Errhandler as Bits, 0x74, "an error handler", MPI_ERR_ERRHANDLER, MPI_ER
 /// The handler of `MPI_FILE_NULL`, which files start with.
 pub(crate) static FOR_FILES: HandlerSlot = Mutex::new(None);
 
-pub(crate) fn define() -> Result<()> {
+/// A session's handler is needed before MPI has started.
+#[cold]
+pub(crate) fn define() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(define_once);
+}
+
+fn define_once() {
     Errhandler::table().define(MPI_ERRORS_ARE_FATAL, Errhandler::Fatal);
     Errhandler::table().define(MPI_ERRORS_ABORT, Errhandler::Fatal);
     Errhandler::table().define(MPI_ERRORS_RETURN, Errhandler::Return);
     // The C++ bindings throw when they see the code.
     #[cfg(mpich)]
     Errhandler::table().define(MPIR_ERRORS_THROW_EXCEPTIONS, Errhandler::Return);
-    *lock(&FOR_FILES) = Some(MPI_ERRORS_RETURN.hold("errhandler")?);
-    Ok(())
+    *lock(&FOR_FILES) = MPI_ERRORS_RETURN.hold("errhandler").ok();
 }
 
 impl Errhandler {
@@ -57,10 +64,10 @@ impl Errhandler {
     }
 }
 
-/// Where a communicator, a file or a window keeps its handler.
+/// Where an object keeps its handler.
 pub(crate) type HandlerSlot = Mutex<Option<Held<Errhandler>>>;
 
-/// A communicator, a file or a window.
+/// A communicator, a file, a window or a session.
 pub(crate) trait Handled: Object {
     fn reporter(&self) -> Arc<Reporter>;
 
@@ -98,12 +105,40 @@ fn assign<T: Handled>(owner: Handle<T>, handler: Held<Errhandler>) -> Result<()>
     Ok(())
 }
 
-pub(crate) fn report_without_file(routine: &str, error: &Error) {
-    match current(&FOR_FILES).in_core(MPI_FILE_NULL) {
+/// Reports an error of a call that has no object, such as one that has failed to make it.
+fn report_to<T: Object>(slot: &HandlerSlot, routine: &str, error: &Error) {
+    match current(slot).in_core(T::NULL) {
         ErrorHandler::Fatal => abort(1, format_args!("{routine}: {error}")),
         ErrorHandler::Custom(handle) => handle(error),
         _ => {}
     }
+}
+
+pub(crate) fn report_without_file(routine: &str, error: &Error) {
+    report_to::<File>(&FOR_FILES, routine, error);
+}
+
+/// For a call that was given the handler of the `T` that it makes. False if that is no handler.
+pub(crate) fn report_to_given<T: Object>(
+    handler: Handle<Errhandler>,
+    routine: &str,
+    error: &Error,
+) -> bool {
+    given::<T>(handler).map(|slot| report_to::<T>(&slot, routine, error)).is_ok()
+}
+
+fn held_for<T: Object>(handler: Handle<Errhandler>) -> Result<Held<Errhandler>> {
+    let handler = handler.hold("errhandler")?;
+    if matches!(*handler, Errhandler::User { mark, .. } if mark != T::MARK) {
+        return Err(coded(MPI_ERR_ERRHANDLER, format!("errhandler was not made for {}", T::NOUN)));
+    }
+    Ok(handler)
+}
+
+/// The handler that a new `T` is to start with. As in MPICH, the null handle means the fatal one.
+pub(crate) fn given<T: Object>(handler: Handle<Errhandler>) -> Result<HandlerSlot> {
+    let handler = if handler == MPI_ERRHANDLER_NULL { MPI_ERRORS_ARE_FATAL } else { handler };
+    Ok(Mutex::new(Some(held_for::<T>(handler)?)))
 }
 
 pub(crate) fn create_errhandler<T: Handled>(
@@ -115,11 +150,7 @@ pub(crate) fn create_errhandler<T: Handled>(
 }
 
 pub(crate) fn set_errhandler<T: Handled>(owner: Handle<T>, new: Handle<Errhandler>) -> Result<()> {
-    let handler = new.hold("errhandler")?;
-    if matches!(*handler, Errhandler::User { mark, .. } if mark != T::MARK) {
-        return Err(coded(MPI_ERR_ERRHANDLER, format!("errhandler was not made for {}", T::NOUN)));
-    }
-    assign(owner, handler)
+    assign(owner, held_for::<T>(new)?)
 }
 
 pub(crate) fn get_errhandler<T: Handled>(
@@ -142,8 +173,6 @@ pub(crate) fn call_errhandler<T: Handled>(owner: Handle<T>, code: c_int) -> Resu
 
 /// A predefined handler can be freed too, since `MPI_Comm_get_errhandler` gives those out.
 pub(crate) fn errhandler_free(handler: Out<Handle<Errhandler>>) -> Result<()> {
-    if ![MPI_ERRORS_ARE_FATAL, MPI_ERRORS_ABORT, MPI_ERRORS_RETURN].contains(&handler.get()) {
-        handler.get().get("errhandler")?;
-    }
+    handler.get().get("errhandler")?;
     handler.give(handler.get().release())
 }

@@ -31,6 +31,7 @@ mod point_to_point;
 mod probes;
 mod queue;
 mod request;
+mod session;
 mod status;
 mod topology;
 mod unsupported;
@@ -46,6 +47,7 @@ use operation::Op;
 use probes::Message;
 use queue::Queue;
 use request::Request;
+use session::Session;
 use status::Status;
 use window::Win;
 
@@ -73,7 +75,7 @@ mod entry_points {
     use crate::boundary::{FromC, Handle};
     use crate::collective::Ending::Blocking;
     use crate::entry::{Outcome, Owner, enter, enter_shared, set_null};
-    use crate::{Comm, Datatype, File, Win};
+    use crate::{Comm, Datatype, File, Session, Win};
 
     include!(concat!(env!("OUT_DIR"), "/entry_points.rs"));
 }

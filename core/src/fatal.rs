@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::OnceLock;
+
+use crate::latest::Latest;
 
 /// The job that this process has joined.
 pub(crate) trait Member: Sync {
@@ -12,10 +13,10 @@ pub(crate) trait Member: Sync {
     fn abort(&self, status: i32) -> !;
 }
 
-static MEMBER: OnceLock<&'static dyn Member> = OnceLock::new();
+static MEMBER: Latest<&'static dyn Member> = Latest::new();
 
 pub(crate) fn join(member: &'static dyn Member) {
-    MEMBER.get_or_init(|| member);
+    MEMBER.set(member);
 }
 
 /// Prints to standard error in one piece, under this rank's number and host.

@@ -1,13 +1,14 @@
 //! Error handlers, and the one message of a fatal error.
 
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use swath_progress::{Channel, ChannelState};
 
 use crate::Error;
 use crate::fatal::abort;
+use crate::latest::Latest;
 
 /// What a communicator or a file does with an error before the call returns it.
 #[derive(Clone, Default)]
@@ -45,12 +46,12 @@ pub(crate) struct Predefined {
     pub(crate) alone: Channel,
 }
 
-static PREDEFINED: OnceLock<Predefined> = OnceLock::new();
+static PREDEFINED: Latest<Predefined> = Latest::new();
 
 impl Predefined {
     /// Start-up calls this once it has made the two communicators.
     pub(crate) fn install(self) {
-        PREDEFINED.get_or_init(|| self);
+        PREDEFINED.set(self);
     }
 
     pub(crate) fn get() -> Option<&'static Self> {
@@ -64,6 +65,17 @@ impl Predefined {
     }
 }
 
+/// Tells a session from every other of the process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SessionId(u64);
+
+impl SessionId {
+    pub(crate) fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
 /// The name and handler of a communicator or a file. Its requests keep it alive.
 #[derive(Debug)]
 pub struct Reporter {
@@ -71,12 +83,20 @@ pub struct Reporter {
     name: Mutex<String>,
     handler: Mutex<ErrorHandler>,
     was_set: AtomicBool,
+    /// The session that a communicator derives from.
+    pub(crate) session: OnceLock<SessionId>,
 }
 
 impl Reporter {
     pub(crate) fn new(noun: &'static str, name: &str, handler: ErrorHandler) -> Arc<Self> {
         let (name, handler) = (Mutex::new(name.to_owned()), Mutex::new(handler));
-        Arc::new(Self { noun, name, handler, was_set: AtomicBool::new(false) })
+        Arc::new(Self {
+            noun,
+            name,
+            handler,
+            was_set: AtomicBool::new(false),
+            session: OnceLock::new(),
+        })
     }
 
     pub fn of(channel: &ChannelState) -> Arc<Self> {

@@ -93,6 +93,8 @@ impl Info {
     }
 }
 
+pub(crate) const MEMORY_KINDS: (&str, &str) = ("mpi_memory_alloc_kinds", "mpi,system");
+
 /// What a program may promise about its use of a communicator. No promise changes what Swath does.
 const ASSERTIONS: [&str; 5] = [
     "mpi_assert_no_any_tag",
@@ -121,7 +123,7 @@ impl CommunicatorHints {
     /// Every hint that is known, with its present value.
     pub fn in_use(&self) -> Info {
         let values = self.0.lock().expect("not poisoned").map(|it| it.to_string());
-        let kinds = ("mpi_memory_alloc_kinds", "mpi,system".to_owned());
+        let kinds = (MEMORY_KINDS.0, MEMORY_KINDS.1.to_owned());
         Info::of(ASSERTIONS.into_iter().zip(values).chain([kinds]))
     }
 }

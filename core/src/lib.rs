@@ -40,12 +40,15 @@ mod handler;
 mod info;
 mod instance;
 mod io;
+mod latest;
 mod p2p;
 #[doc(hidden)]
 pub mod raw;
 mod reduction;
 mod request;
 mod reserve;
+mod session;
+mod start;
 mod status;
 pub mod testing;
 mod universe;

@@ -17,7 +17,8 @@ pub use crate::info::{CommunicatorHints, Info};
 pub use crate::instance::Cluster;
 pub use crate::instance::runtime::Runtime;
 pub use crate::p2p::{buffered, exchange, message};
-pub use crate::universe::{Started, Usage, start};
+pub use crate::session::Session;
+pub use crate::start::{Started, Usage, User, start, stop};
 
 /// Attributes and their keys.
 pub mod attribute {

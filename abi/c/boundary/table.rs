@@ -47,6 +47,11 @@ impl<T> Slot<T> {
         self.object.store(Arc::as_ptr(object).cast_mut(), Release);
         self.handle.store(handle, Relaxed);
     }
+
+    fn clear(&self) {
+        self.handle.store(0, Relaxed);
+        self.object.store(ptr::null_mut(), Relaxed);
+    }
 }
 
 #[repr(C)] // the predefined slots lie at the start
@@ -122,6 +127,17 @@ impl<T: Object> Table<T> {
             let object = ledger.predefined[index].insert(Arc::new(object));
             self.predefined[index].fill(handle.bits(), object);
         }
+    }
+
+    /// Makes a handle invalid for good. Its object is never dropped.
+    pub(crate) fn invalidate(&self, handle: Handle<T>) {
+        self.slot(handle).into_iter().for_each(Slot::clear);
+    }
+
+    /// The same for every handle that is not predefined.
+    pub(crate) fn invalidate_all(&self) {
+        let chunks = (0..lock(&self.ledger).entries.len()).step_by(CHUNK);
+        chunks.filter_map(|index| self.chunk(index)).flatten().for_each(Slot::clear);
     }
 
     /// A new handle, with one reference.

@@ -84,8 +84,8 @@ fn statement(function: &Function, names: &[&str]) -> String {
 /// The statements that give the null handle to each object that a function has failed to make.
 /// A request is left alone, since a call that fails may have started it.
 fn null_outputs(function: &Function) -> String {
-    const KINDS: [&str; 8] =
-        ["Comm", "Datatype", "Errhandler", "File", "Group", "Info", "Op", "Win"];
+    const KINDS: [&str; 9] =
+        ["Comm", "Datatype", "Errhandler", "File", "Group", "Info", "Op", "Session", "Win"];
     let is_input = |end| function.name.ends_with(end);
     let set_null = |parameter: &Parameter| {
         let kind = parameter.base_type().strip_prefix("MPI_").filter(|it| KINDS.contains(it))?;
@@ -94,7 +94,7 @@ fn null_outputs(function: &Function) -> String {
             .is_output()
             .then(|| format!("set_null({name}, crate::constants::MPI_{kind}_NULL);"))
     };
-    if ["_free", "_close", "_commit", "_disconnect"].into_iter().any(is_input) {
+    if ["_free", "_close", "_commit", "_disconnect", "_finalize"].into_iter().any(is_input) {
         return String::new();
     }
     function.parameters.iter().filter_map(set_null).collect()
@@ -105,6 +105,7 @@ fn owner(function: &Function) -> String {
         _ if parameter.indirections() > 0 => None,
         "MPI_Comm" => Some(format!("Owner::Communicator({})", parameter.name()?)),
         "MPI_File" => Some(format!("Owner::File({})", parameter.name()?)),
+        "MPI_Session" => Some(format!("Owner::Session({})", parameter.name()?)),
         "MPI_Win" => Some(format!("Owner::Window({})", parameter.name()?)),
         _ => None,
     };

@@ -64,7 +64,7 @@ fn rust_type(c_type: &str) -> Option<String> {
         "MPI_Aint" | "MPI_Count" | "MPI_Offset" => "i64".into(),
         "MPI_Status" | "MPI_F08_status" => "crate::Status".into(),
         "MPI_Comm" | "MPI_Datatype" | "MPI_Errhandler" | "MPI_File" | "MPI_Group" | "MPI_Info"
-        | "MPI_Message" | "MPI_Op" | "MPI_Request" | "MPI_Win" | "MPIX_Queue" => {
+        | "MPI_Message" | "MPI_Op" | "MPI_Request" | "MPI_Session" | "MPI_Win" | "MPIX_Queue" => {
             format!("Handle<crate::{}>", c_type.split_once('_')?.1)
         }
         _ => return None,

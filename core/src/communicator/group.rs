@@ -6,6 +6,7 @@ use swath_progress::Members;
 use swath_transport::Rank;
 
 use crate::error::{Error, ErrorClass, Result};
+use crate::handler::SessionId;
 
 /// An ordered set of the job's processes, from which a communicator can be made.
 #[derive(Debug, Clone)]
@@ -13,6 +14,8 @@ pub struct Group {
     members: Members,
     /// This process's rank in the job, member or not. The empty group does not know it.
     process: Option<Rank>,
+    /// The session that it derives from, which passes to a communicator that is made of it.
+    pub(crate) session: Option<SessionId>,
 }
 
 /// How alike two groups or communicators are.
@@ -30,7 +33,11 @@ pub enum Similarity {
 
 impl Group {
     pub(crate) fn new(members: Members, process: Rank) -> Self {
-        Self { members, process: Some(process) }
+        Self { members, process: Some(process), session: None }
+    }
+
+    pub(crate) fn in_session(self, session: impl Into<Option<SessionId>>) -> Self {
+        Self { session: session.into(), ..self }
     }
 
     pub(crate) fn members(&self) -> &Members {
@@ -39,7 +46,7 @@ impl Group {
 
     /// The group with no members.
     pub fn empty() -> Self {
-        Self { members: Members::consecutive(0, 0), process: None }
+        Self { members: Members::consecutive(0, 0), process: None, session: None }
     }
 
     /// The number of members.
@@ -73,6 +80,7 @@ impl Group {
         let added = other.members.iter().filter(|&member| !self.holds(member));
         Self {
             process: self.process.or(other.process),
+            session: self.session.or(other.session),
             ..self.of(self.members.iter().chain(added))
         }
     }
@@ -134,7 +142,7 @@ impl Group {
     }
 
     fn of(&self, members: impl IntoIterator<Item = Rank>) -> Self {
-        Self { members: Members::listed(members.into_iter().collect()), process: self.process }
+        Self { members: Members::listed(members.into_iter().collect()), ..*self }
     }
 
     fn holds(&self, member: Rank) -> bool {

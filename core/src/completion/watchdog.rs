@@ -32,7 +32,7 @@ pub(crate) struct Liveness {
 
 impl Liveness {
     pub(crate) fn now(engine: &Engine) -> Self {
-        let is_serial = Runtime::started().is_some_and(|runtime| !runtime.is_threaded);
+        let is_serial = Runtime::started().is_some_and(|runtime| !runtime.is_threaded());
         Self {
             departures: engine.departures.count() + engine.goodbyes(),
             is_finalized: check_running().is_err(),

@@ -62,6 +62,11 @@ impl Cluster {
         Ok((cluster, settings))
     }
 
+    /// The job of the next start-up, once this rank has left.
+    pub(super) fn rejoin(&self) -> Result<Job, swath_launch::Error> {
+        self.job().rejoin()
+    }
+
     /// For an error in the rest of start-up.
     pub(crate) fn give_up(&self, error: &Error) {
         give_up(&mut self.job(), error);

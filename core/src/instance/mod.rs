@@ -6,8 +6,6 @@ mod failure_detector;
 pub(crate) mod runtime;
 pub(crate) mod settings;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
 use swath_launch::Job;
 use swath_progress::{Context, Engine, REQUEST_LIMIT, Setup, Table};
 
@@ -16,29 +14,25 @@ use self::runtime::{FIRST_SERIAL, Runtime};
 use self::settings::Settings;
 use crate::{Error, ErrorClass, Result};
 
-/// Joins the job and makes the engine; once in a process.
+/// Joins the job and makes an engine. Any earlier one has been finalized.
 ///
 /// # Safety
 /// Unless `is_threaded`, the program's calls into Swath never overlap.
 pub(crate) unsafe fn join(is_threaded: bool) -> Result<&'static Runtime> {
-    static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
-    if HAS_BEGUN.swap(true, Relaxed) {
-        return Err(Error::new(ErrorClass::Other, "Swath can be started only once in a process"));
-    }
     match is_threaded {
         true => swath_progress::detect_threads(),
         // SAFETY: the caller's promise.
         false => unsafe { swath_progress::promise_one_thread() },
     }
     // Launchers leave the others waiting for a rank that fails before it has joined.
-    let job = Job::join()?;
+    let job = Runtime::started().map_or_else(Job::join, |earlier| earlier.cluster.rejoin())?;
     let (rank, ranks) = (job.rank(), job.size());
     let is_crowded = job.local_ranks().len() > job.cpus();
     let (cluster, settings) = Cluster::join(job)?;
     let engine = make_engine(cluster, &settings, (rank, ranks), is_crowded)
         .inspect_err(|error| cluster.give_up(error))?;
     crate::fatal::join(cluster);
-    let next_serial = FIRST_SERIAL.into();
+    let (is_threaded, next_serial) = (is_threaded.into(), FIRST_SERIAL.into());
     Ok(Runtime { engine, cluster, settings, is_threaded, next_serial }.install())
 }
 

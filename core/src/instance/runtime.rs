@@ -1,6 +1,5 @@
 //! What a process keeps from start-up to its end.
 
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -10,6 +9,7 @@ use super::cluster::Cluster;
 use super::settings::Settings;
 use crate::fatal::say;
 use crate::handler::Predefined;
+use crate::latest::Latest;
 use crate::{Error, ErrorClass, Result};
 
 /// NICs ration endpoints, and each one makes every poll longer.
@@ -17,7 +17,7 @@ const NETWORK_LANES: usize = 4;
 /// The contexts below this are the world's and the one of each rank alone.
 pub(crate) const FIRST_SERIAL: u64 = 2;
 
-static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+static RUNTIME: Latest<Runtime> = Latest::new();
 static IS_FINALIZED: AtomicBool = AtomicBool::new(false);
 
 pub struct Runtime {
@@ -25,13 +25,26 @@ pub struct Runtime {
     pub cluster: &'static Cluster,
     pub(crate) settings: Settings,
     /// Several threads may be in Swath at once, so communicators are spread over lanes.
-    pub(crate) is_threaded: bool,
+    pub(super) is_threaded: AtomicBool,
     pub(crate) next_serial: AtomicU64,
 }
 
 impl Runtime {
     pub(crate) fn install(self) -> &'static Self {
-        RUNTIME.get_or_init(|| self)
+        let runtime = RUNTIME.set(self);
+        IS_FINALIZED.store(false, Release);
+        runtime
+    }
+
+    pub(crate) fn is_threaded(&self) -> bool {
+        self.is_threaded.load(Relaxed)
+    }
+
+    /// Takes back a promise that calls never overlap.
+    pub(crate) fn allow_threads(&self) {
+        if !self.is_threaded.swap(true, Relaxed) {
+            swath_progress::detect_threads();
+        }
     }
 
     #[inline(always)]
@@ -56,7 +69,7 @@ impl Runtime {
         if serial >= Context::SERIAL_LIMIT {
             return Err(Error::new(ErrorClass::NoMemory, "this rank has made 2^35 communicators"));
         }
-        let lanes = match (self.is_threaded, self.cluster.has_network()) {
+        let lanes = match (self.is_threaded(), self.cluster.has_network()) {
             (false, _) => 1,
             (true, true) => NETWORK_LANES,
             (true, false) => LANES,

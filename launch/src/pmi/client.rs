@@ -32,6 +32,8 @@ pub(super) trait Client: Send {
     fn news(&mut self) -> News;
     fn abort(&mut self, status: u8);
     fn finish(&mut self) -> Result<(), Error>;
+    /// A new client, once this one has finished.
+    fn reconnect(&self) -> Result<(Box<dyn Client>, JobInfo), Error>;
 }
 
 /// What a client learns when it connects.

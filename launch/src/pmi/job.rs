@@ -15,6 +15,8 @@ pub struct Job {
     info: JobInfo,
     /// The process that joined, until it finishes. A forked copy does not speak for it.
     member: Option<Pid>,
+    /// Ends each key, so that no value of an earlier membership is read.
+    suffix: String,
 }
 
 impl Job {
@@ -36,7 +38,14 @@ impl Job {
     }
 
     fn new((client, info): (impl Client + 'static, JobInfo)) -> Self {
-        Self { client: Box::new(client), info, member: Some(getpid()) }
+        Self { client: Box::new(client), info, member: Some(getpid()), suffix: String::new() }
+    }
+
+    /// Joins the same job again, after [`Job::finish`]. Every rank must do so.
+    pub fn rejoin(&self) -> Result<Self, Error> {
+        let (client, info) = self.client.reconnect()?;
+        let earlier: u32 = self.suffix.parse().unwrap_or(0);
+        Ok(Self { client, info, member: Some(getpid()), suffix: (earlier + 1).to_string() })
     }
 
     pub fn rank(&self) -> u32 {
@@ -73,7 +82,7 @@ impl Job {
     /// Publishes a value under this rank, once for each key. Others can read it after a fence.
     /// A key is a short word of letters, digits and dashes.
     pub fn put(&mut self, key: &str, value: &[u8]) -> Result<(), Error> {
-        self.client.put(key, value)
+        self.client.put(&format!("{key}{}", self.suffix), value)
     }
 
     /// Waits until every rank has called it.
@@ -82,7 +91,7 @@ impl Job {
     }
 
     pub fn get(&mut self, rank: u32, key: &str) -> Result<Vec<u8>, Error> {
-        self.client.get(rank, key)
+        self.client.get(rank, &format!("{key}{}", self.suffix))
     }
 
     /// Whether the user has asked for the job to outlive its ranks.

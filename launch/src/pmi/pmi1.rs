@@ -1,6 +1,6 @@
 //! The PMI-1 client, for `swath run`, Hydra and Slurm's pmi2 plugin, which speaks both versions.
 
-use std::os::fd::{AsFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, FdFlags, fcntl_setfd, retry_on_intr};
@@ -185,5 +185,16 @@ impl Client for Pmi1 {
 
     fn finish(&mut self) -> Result<(), Error> {
         self.require("finalize", "finalize_ack").map(drop)
+    }
+
+    fn reconnect(&self) -> Result<(Box<dyn Client>, JobInfo), Error> {
+        if !self.store.starts_with(OWN_STORE) {
+            return Err(Error::new(
+                "this launcher lets a process join only once: open the session before MPI_Finalize",
+            ));
+        }
+        let socket = self.socket.try_clone().cannot("reuse the launcher's socket")?;
+        let (client, info) = connect(socket.into_raw_fd())?;
+        Ok((Box::new(client), info))
     }
 }

@@ -244,4 +244,9 @@ impl Client for Pmix {
         // SAFETY: the library is initialised, and `Job` finishes once.
         self.check(unsafe { (self.call.finalize)(null(), 0) }, "leave the job")
     }
+
+    fn reconnect(&self) -> Result<(Box<dyn Client>, JobInfo), Error> {
+        let (client, info) = connect()?;
+        Ok((Box::new(client), info))
+    }
 }

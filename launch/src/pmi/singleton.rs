@@ -35,4 +35,9 @@ impl Client for Singleton {
     fn finish(&mut self) -> Result<(), Error> {
         Ok(())
     }
+
+    fn reconnect(&self) -> Result<(Box<dyn Client>, JobInfo), Error> {
+        let (client, info) = connect();
+        Ok((Box::new(client), info))
+    }
 }

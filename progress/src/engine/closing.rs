@@ -39,6 +39,23 @@ impl Engine {
         self.lane_of(channel).enter().has_said_goodbye(rank)
     }
 
+    fn drain(&self) {
+        let began = Instant::now();
+        while !self.lanes().all(|lane| lane.enter().is_drained()) && began.elapsed() < DRAIN_LIMIT {
+            self.poll();
+            self.check_failures();
+            std::thread::yield_now();
+        }
+    }
+
+    /// Waits until no transfer needs this rank any more, or until `gives_up`. The engine stays open.
+    pub fn deliver_sends(&self, gives_up: impl Fn() -> bool) {
+        let is_idle =
+            |it: &Protocol| !it.is_receiving() && !it.has_queued_sends() && !it.is_sending();
+        self.wait_until(|| gives_up() || self.lanes().all(|lane| is_idle(&lane.enter())));
+        self.drain();
+    }
+
     /// Waits only for peers to poll, and for the receivers of sends that are to be delivered.
     /// Afterwards no peer or device touches the program's memory. Returns the final counters.
     pub fn close(&self, unsent: Unsent) -> std::collections::BTreeMap<String, u64> {
@@ -58,12 +75,7 @@ impl Engine {
         }
         self.on_all_lanes(Protocol::say_goodbye);
         self.until_all_lanes(|lane| lane.is_acknowledged());
-        let began = Instant::now();
-        while !self.lanes().all(|lane| lane.enter().is_drained()) && began.elapsed() < DRAIN_LIMIT {
-            self.poll();
-            self.check_failures();
-            std::thread::yield_now();
-        }
+        self.drain();
         self.stop_progress_thread();
         self.timer.stop();
         let counters = self.counters();

@@ -1,4 +1,5 @@
-//! Buffered sends, and the buffers that are attached for them to the process or to a communicator.
+//! Buffered sends, and the buffers that are attached for them. A send takes its communicator's
+//! buffer, or else its session's, or else that of the process.
 
 mod buffer;
 
@@ -11,6 +12,7 @@ use self::buffer::Buffer;
 pub use self::buffer::cancel;
 use super::message::check;
 use crate::completion::{refused, wait_for};
+use crate::handler::{Reporter, SessionId};
 use crate::instance::runtime::Runtime;
 use crate::{Error, ErrorClass, Result};
 
@@ -22,8 +24,14 @@ pub struct Attachment {
     pub size: Option<usize>,
 }
 
-/// `None` is the process. A communicator is known by the address of its channel's owner.
-type Key = Option<usize>;
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Key {
+    Process,
+    Session(SessionId),
+    /// The address of its channel's owner.
+    Communicator(usize),
+}
+
 type Attached = BTreeMap<Key, (Attachment, Arc<Buffer>)>;
 
 fn attached() -> MutexGuard<'static, Attached> {
@@ -41,11 +49,15 @@ pub struct Owner<'a> {
 
 impl<'a> Owner<'a> {
     pub fn process(world: &'a Channel) -> Self {
-        Self { key: None, channel: world }
+        Self { key: Key::Process, channel: world }
+    }
+
+    pub(crate) fn session(id: SessionId, channel: &'a Channel) -> Self {
+        Self { key: Key::Session(id), channel }
     }
 
     pub fn communicator(channel: &'a Channel) -> Self {
-        Self { key: Some(Arc::as_ptr(&channel.owner).addr()), channel }
+        Self { key: Key::Communicator(Arc::as_ptr(&channel.owner).addr()), channel }
     }
 
     pub fn attach(self, attachment: Attachment) -> Result<()> {
@@ -76,7 +88,7 @@ impl<'a> Owner<'a> {
         (self.forget(), flushed)
     }
 
-    /// Detaches without waiting, for a communicator that is being freed. Its messages go on.
+    /// Detaches without waiting, for an owner that is being freed. Its messages go on.
     pub fn forget(self) -> Option<Attachment> {
         attached().remove(&self.key).map(|(attachment, _)| attachment)
     }
@@ -92,7 +104,9 @@ fn send_copy(
         return Ok(());
     }
     let attached = attached();
-    let found = attached.get(&Owner::communicator(channel).key).or_else(|| attached.get(&None));
+    let of_session = || attached.get(&Key::Session(*Reporter::of(channel).session.get()?));
+    let own = attached.get(&Owner::communicator(channel).key);
+    let found = own.or_else(of_session).or_else(|| attached.get(&Key::Process));
     let unattached = || Error::new(ErrorClass::Buffer, "no buffer is attached");
     let buffer = found.ok_or_else(unattached)?.1.clone();
     drop(attached);

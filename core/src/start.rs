@@ -1,0 +1,176 @@
+//! Starting and stopping the one instance that `MPI_Init`, sessions and a `Universe` share.
+//!
+//! Its users are counted, and the last decides how it ends. `MPI_Finalize` and a `Universe` close
+//! it. A session leaves it open until the process exits: ranks open and close their sessions at
+//! different moments, so no rank can tell that the others have finished with it.
+
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use swath_progress::{Context, Members, Unsent};
+
+use crate::collective::Collective;
+use crate::fatal::say;
+use crate::handler::Predefined;
+use crate::instance::runtime::{Runtime, check_running};
+use crate::{Communicator, Error, ErrorClass, ErrorHandler, Result};
+
+/// How a process is going to use Swath.
+pub struct Usage {
+    /// Several threads may be in Swath at once.
+    pub is_threaded: bool,
+    pub has_progress_thread: bool,
+    /// What the first two communicators start with, unless they exist already.
+    pub handler: ErrorHandler,
+}
+
+/// What start-up gives. It lasts as long as the process.
+pub struct Started {
+    pub runtime: &'static Runtime,
+    pub world: Communicator,
+    /// The communicator of this rank alone.
+    pub alone: Communicator,
+}
+
+/// Who has finished with the instance.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum User {
+    /// `MPI_Finalize`.
+    World,
+    Session,
+    Universe(Unsent),
+}
+
+struct Instance {
+    /// The latest, which may have been closed.
+    started: Option<&'static Started>,
+    users: usize,
+    /// The process that started it. A forked copy does not speak for it.
+    process: u32,
+    has_failed: bool,
+    /// Rust's requests and communicators may outlive a `Universe`, and must not meet a new engine.
+    has_had_universe: bool,
+}
+
+static INSTANCE: Mutex<Instance> = Mutex::new(Instance {
+    started: None,
+    users: 0,
+    process: 0,
+    has_failed: false,
+    has_had_universe: false,
+});
+
+fn instance() -> MutexGuard<'static, Instance> {
+    INSTANCE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn only_once() -> Error {
+    Error::new(ErrorClass::Other, "Swath can be started only once in a process")
+}
+
+/// Adds a user. If the instance is not open, this joins the job, and waits for every rank to do so.
+///
+/// # Safety
+/// Unless `usage.is_threaded`, the program's calls into Swath never overlap, up to the next start
+/// that is threaded.
+pub unsafe fn start(usage: Usage) -> Result<&'static Started> {
+    // SAFETY: the caller's promise.
+    unsafe { instance().add_user(usage) }
+}
+
+/// The same for a `Universe`, of which a process has one.
+pub(crate) fn start_universe(has_progress_thread: bool) -> Result<&'static Started> {
+    let usage = Usage { is_threaded: true, has_progress_thread, handler: ErrorHandler::Return };
+    let mut instance = instance();
+    if instance.has_had_universe {
+        return Err(only_once());
+    }
+    // SAFETY: a threaded start promises nothing.
+    unsafe { instance.add_user(usage) }.inspect(|_| instance.has_had_universe = true)
+}
+
+impl Instance {
+    /// # Safety
+    /// As for [`start`].
+    unsafe fn add_user(&mut self, usage: Usage) -> Result<&'static Started> {
+        let started = match self.started.filter(|_| check_running().is_ok()) {
+            _ if self.has_failed => return Err(only_once()),
+            Some(open) => share(open, &usage)?,
+            None if self.has_had_universe => return Err(only_once()),
+            // SAFETY: the caller's promise.
+            None => unsafe { open(usage) }.inspect_err(|_| self.has_failed = true)?,
+        };
+        (self.started, self.process) = (Some(started), std::process::id());
+        self.users += 1;
+        Ok(started)
+    }
+}
+
+fn share(started: &'static Started, usage: &Usage) -> Result<&'static Started> {
+    if usage.is_threaded {
+        started.runtime.allow_threads();
+    }
+    if usage.has_progress_thread {
+        started.runtime.start_progress_thread()?;
+    }
+    Ok(started)
+}
+
+/// # Safety
+/// As for [`start`].
+unsafe fn open(usage: Usage) -> Result<&'static Started> {
+    // SAFETY: the caller's promise.
+    let runtime = unsafe { crate::instance::join(usage.is_threaded) }?;
+    finish_start(runtime, usage).inspect_err(|error| runtime.cluster.give_up(error))
+}
+
+fn finish_start(runtime: &'static Runtime, usage: Usage) -> Result<&'static Started> {
+    let (engine, rank, ranks) = (runtime.engine, runtime.engine.rank(), runtime.engine.ranks());
+    let assemble = |name, context, members, rank| {
+        let (handler, heritage) = (usage.handler.clone(), Default::default());
+        let made = Communicator::assemble(engine, context, members, rank, handler, heritage);
+        made.inspect(|communicator| communicator.set_name(name))
+    };
+    let world = assemble("world", Context::new(0, 0, 0), Members::consecutive(0, ranks), rank)?;
+    let alone = assemble("self", Context::new(rank, 1, 0), Members::consecutive(rank, 1), 0)?;
+    Predefined { world: world.channel().clone(), alone: alone.channel().clone() }.install();
+    if usage.has_progress_thread || runtime.settings.has_progress_thread {
+        runtime.start_progress_thread()?;
+    }
+    Ok(Box::leak(Box::new(Started { runtime, world, alone })))
+}
+
+/// Takes away a user that [`start`] has added.
+pub fn stop(user: User) -> Result<()> {
+    let mut guard = instance();
+    let Started { runtime, world, .. } = guard.started.expect("a user has started it");
+    guard.users -= 1;
+    match (user, guard.users) {
+        (User::World, 0) => return runtime.finalize_and_wait(),
+        (User::Universe(unsent), 0) => return runtime.finalize(unsent),
+        (User::World, _) if !guard.has_had_universe => {
+            drop(guard);
+            // It fails only if a rank is lost, or has no session and so has closed.
+            // SAFETY: a barrier has no buffer.
+            _ = world
+                .enter_collective()
+                .and_then(|it| unsafe { it.run(&Collective::Barrier, None) });
+        }
+        (User::Session, 0) => {
+            drop(guard);
+            static ONCE: Once = Once::new();
+            // SAFETY: the handler is a function of this library, which is never unloaded.
+            ONCE.call_once(|| _ = unsafe { libc::atexit(close_at_exit) });
+            // Another thread may open a session meanwhile, and start sends that nobody matches yet.
+            runtime.engine.deliver_sends(|| instance().users > 0);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+extern "C" fn close_at_exit() {
+    let Ok(instance) = INSTANCE.try_lock() else { return };
+    if instance.users == 0 && instance.process == std::process::id() && check_running().is_ok() {
+        Runtime::get().finalize(Unsent::Cancel).unwrap_or_else(say);
+    }
+}
