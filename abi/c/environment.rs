@@ -72,7 +72,7 @@ fn start(level: c_int) -> Result<()> {
     if STAGE.load(Acquire) != NOT_STARTED {
         return fail(ErrorClass::Other, format!("MPI cannot be started {}", moment()));
     }
-    let is_threaded = level == MPI_THREAD_MULTIPLE;
+    let is_threaded = level == MPI_THREAD_MULTIPLE || crate::tool::is_threaded();
     let usage = Usage { is_threaded, has_progress_thread: false, handler: ErrorHandler::Fatal };
     // SAFETY: below the highest level, the program has promised that its calls never overlap.
     let started = add_user(|| unsafe { raw::start(usage) })?;
@@ -81,6 +81,12 @@ fn start(level: c_int) -> Result<()> {
     MPI_INFO_ENV.get("info")?.0.set(b"maxprocs", started.world.size().to_string().as_bytes())?;
     STAGE.store(RUNNING, Release);
     Ok(())
+}
+
+/// The level that is provided.
+pub(crate) fn thread_level(required: c_int) -> c_int {
+    let mut lower = [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED].into_iter();
+    lower.find(|&level| level >= required).unwrap_or(MPI_THREAD_MULTIPLE)
 }
 
 type Arguments = Array<*mut *mut c_char>;
@@ -95,8 +101,7 @@ pub(crate) fn init_thread(
     required: c_int,
     provided: Option<Out<c_int>>,
 ) -> Result<()> {
-    let mut lower = [MPI_THREAD_SINGLE, MPI_THREAD_FUNNELED, MPI_THREAD_SERIALIZED].into_iter();
-    let level = lower.find(|&level| level >= required).unwrap_or(MPI_THREAD_MULTIPLE);
+    let level = thread_level(required);
     start(level)?;
     provided.map_or(Ok(()), |provided| provided.give(level))
 }

@@ -2,7 +2,9 @@
  *
  * `PROGRAM list` prints a line per case: its name, its number of ranks, and `passes` or `aborts`.
  * A case that passes prints PASS and exits 0. One that aborts prints ARMED, then must end the job
- * with a failing status, no crash, and without reaching SURVIVED. */
+ * with a failing status, no crash, and without reaching SURVIVED.
+ *
+ * In a file that defines OWN_START, each case starts and ends MPI by itself. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,14 +37,23 @@ static inline int class_of(int code) {
     return class;
 }
 
+static inline void start_world(int level) {
+    MPI_Init_thread(NULL, NULL, level, &level);
+    MPI_Comm_rank(WORLD, &rank);
+    MPI_Comm_size(WORLD, &ranks);
+}
+
 static inline int run_cases(int argc, char **argv, const struct test_case *cases, int count) {
-    int listing = argc == 2 && !strcmp(argv[1], "list"), provided;
+    int listing = argc == 2 && !strcmp(argv[1], "list");
     for (const struct test_case *c = cases; argc == 2 && c < cases + count; c++) {
         if (listing) printf("%s %d %s\n", c->name, c->ranks, c->aborts ? "aborts" : "passes");
         if (strcmp(argv[1], c->name)) continue;
-        MPI_Init_thread(&argc, &argv, c->threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
-        MPI_Comm_rank(WORLD, &rank);
-        MPI_Comm_size(WORLD, &ranks);
+#ifdef OWN_START
+        c->body(c->variant);
+        say(c->aborts ? "SURVIVED" : "PASS");
+        return 0;
+#endif
+        start_world(c->threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
         c->body(c->variant);
         MPI_Barrier(WORLD);
         if (rank == 0) say(c->aborts ? "SURVIVED" : "PASS");

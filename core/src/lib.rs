@@ -51,6 +51,7 @@ mod session;
 mod start;
 mod status;
 pub mod testing;
+mod tool;
 mod universe;
 mod window;
 

@@ -46,6 +46,13 @@ pub mod io {
     pub use crate::io::view::ViewTypes;
 }
 
+/// Settings and counters, for tools.
+pub mod tool {
+    pub use crate::tool::Category;
+    pub use crate::tool::control::{CONTROLS, Control, Scope};
+    pub use crate::tool::performance::{Class, Meter, Variable};
+}
+
 /// Windows.
 pub mod window {
     pub use crate::window::Stage;

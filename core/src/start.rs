@@ -170,7 +170,10 @@ pub fn stop(user: User) -> Result<()> {
 
 extern "C" fn close_at_exit() {
     let Ok(instance) = INSTANCE.try_lock() else { return };
-    if instance.users == 0 && instance.process == std::process::id() && check_running().is_ok() {
-        Runtime::get().finalize(Unsent::Cancel).unwrap_or_else(say);
+    if instance.users == 0
+        && instance.process == std::process::id()
+        && let Some(runtime) = Runtime::running()
+    {
+        runtime.finalize(Unsent::Cancel).unwrap_or_else(say);
     }
 }

@@ -132,7 +132,13 @@ impl<T: Copy> FromC<*mut T> for Out<T> {
     }
 }
 
-from_c!(*mut c_int => Option<Out<c_int>>, |pointer, _| Ok(NonNull::new(pointer).map(Out)));
+impl<T: Copy> FromC<*mut T> for Option<Out<T>> {
+    #[inline]
+    unsafe fn from_c(pointer: *mut T, _: &'static str) -> Result<Self> {
+        Ok(NonNull::new(pointer).map(Out))
+    }
+}
+
 // The standard spells `void **` as `void *`.
 from_c!(*mut c_void => Out<Address>, |pointer, name| Out::new(pointer.cast(), name));
 

@@ -18,6 +18,7 @@ from_c!(*const c_char => &[u8], |start, name| match start.is_null() {
 pub(crate) struct TextOut(Out<c_char>);
 
 from_c!(*mut c_char => TextOut, |start, name| Out::new(start, name).map(Self));
+from_c!(*mut std::ffi::c_void => TextOut, |start, name| Out::new(start.cast(), name).map(Self));
 from_c!(*mut c_char => Option<TextOut>, |start, name| Ok(Out::new(start, name).ok().map(TextOut)));
 
 impl TextOut {

@@ -68,6 +68,12 @@ fn statement(function: &Function, names: &[&str]) -> String {
     let arguments: String = names.iter().map(convert).collect();
     let arguments = arguments + extra_arguments;
     let call = |callee: &str| format!("Ok(Outcome::into_errors({callee}({arguments})?))");
+    if name.starts_with("MPI_T_") {
+        let only_extra =
+            format!("{body}(crate::constants::{extra_arguments}).map(Outcome::into_errors)");
+        let call = if extra_arguments.is_empty() { call(body) } else { only_extra };
+        return format!("crate::tool::enter({name:?}, &|| {call})");
+    }
     if function.hot {
         return format!("enter({name:?}, {anytime}, {owner}, #[inline(always)] || {})", call(body));
     }

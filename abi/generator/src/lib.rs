@@ -60,13 +60,17 @@ fn rust_type(c_type: &str) -> Option<String> {
         "void" => "c_void".into(),
         "char" => "c_char".into(),
         "double" => "f64".into(),
-        "int" | "MPI_Fint" => "c_int".into(),
+        "int" | "MPI_Fint" | "MPI_T_cb_safety" | "MPI_T_source_order" => "c_int".into(),
         "MPI_Aint" | "MPI_Count" | "MPI_Offset" => "i64".into(),
         "MPI_Status" | "MPI_F08_status" => "crate::Status".into(),
         "MPI_Comm" | "MPI_Datatype" | "MPI_Errhandler" | "MPI_File" | "MPI_Group" | "MPI_Info"
         | "MPI_Message" | "MPI_Op" | "MPI_Request" | "MPI_Session" | "MPI_Win" | "MPIX_Queue" => {
             format!("Handle<crate::{}>", c_type.split_once('_')?.1)
         }
+        "MPI_T_cvar_handle" => "Handle<crate::tool::control::Cvar>".into(),
+        "MPI_T_pvar_handle" => "Handle<crate::tool::performance::Pvar>".into(),
+        "MPI_T_pvar_session" => "Handle<crate::tool::performance::PvarSession>".into(),
+        "MPI_T_enum" => "u64".into(),
         _ => return None,
     })
 }

@@ -25,7 +25,8 @@ pub(crate) unsafe fn join(is_threaded: bool) -> Result<&'static Runtime> {
         false => unsafe { swath_progress::promise_one_thread() },
     }
     // Launchers leave the others waiting for a rank that fails before it has joined.
-    let job = Runtime::started().map_or_else(Job::join, |earlier| earlier.cluster.rejoin())?;
+    let earlier = Runtime::started();
+    let job = earlier.map_or_else(Job::join, |earlier| earlier.cluster.rejoin())?;
     let (rank, ranks) = (job.rank(), job.size());
     let is_crowded = job.local_ranks().len() > job.cpus();
     let (cluster, settings) = Cluster::join(job)?;
@@ -33,7 +34,9 @@ pub(crate) unsafe fn join(is_threaded: bool) -> Result<&'static Runtime> {
         .inspect_err(|error| cluster.give_up(error))?;
     crate::fatal::join(cluster);
     let (is_threaded, next_serial) = (is_threaded.into(), FIRST_SERIAL.into());
-    Ok(Runtime { engine, cluster, settings, is_threaded, next_serial }.install())
+    let final_counters = Default::default();
+    Ok(Runtime { engine, cluster, settings, is_threaded, next_serial, final_counters, earlier }
+        .install())
 }
 
 fn make_engine(

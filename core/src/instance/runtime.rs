@@ -1,5 +1,7 @@
 //! What a process keeps from start-up to its end.
 
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -27,6 +29,9 @@ pub struct Runtime {
     /// Several threads may be in Swath at once, so communicators are spread over lanes.
     pub(super) is_threaded: AtomicBool,
     pub(crate) next_serial: AtomicU64,
+    pub(super) final_counters: OnceLock<BTreeMap<String, u64>>,
+    /// The one that `MPI_Finalize` ended, if a session has started this one afterwards.
+    pub(crate) earlier: Option<&'static Self>,
 }
 
 impl Runtime {
@@ -41,7 +46,7 @@ impl Runtime {
     }
 
     /// Takes back a promise that calls never overlap.
-    pub(crate) fn allow_threads(&self) {
+    pub fn allow_threads(&self) {
         if !self.is_threaded.swap(true, Relaxed) {
             swath_progress::detect_threads();
         }
@@ -50,6 +55,11 @@ impl Runtime {
     #[inline(always)]
     pub fn started() -> Option<&'static Self> {
         RUNTIME.get()
+    }
+
+    /// The same, unless it has been finalized.
+    pub(crate) fn running() -> Option<&'static Self> {
+        Self::started().filter(|_| check_running().is_ok())
     }
 
     /// For code that holds a communicator or a request, which only start-up can have made.
@@ -102,13 +112,24 @@ impl Runtime {
         self.cluster.leave_and_wait(&is_lost)
     }
 
+    /// What `SWATH_STATS` would print now.
+    pub(crate) fn counters(&self) -> BTreeMap<String, u64> {
+        let live = || self.with_cluster_counters(self.engine.counters());
+        self.final_counters.get().cloned().unwrap_or_else(live)
+    }
+
+    fn with_cluster_counters(&self, mut counters: BTreeMap<String, u64>) -> BTreeMap<String, u64> {
+        counters.insert("dropped_connections".into(), self.cluster.strays());
+        counters.insert("short_of_endpoints".into(), self.cluster.was_refused_a_lane().into());
+        counters
+    }
+
     fn close(&self, unsent: Unsent) -> Result<()> {
         if IS_FINALIZED.swap(true, Release) {
             return Err(finalized());
         }
-        let mut counters = self.engine.close(unsent);
-        counters.insert("dropped_connections".into(), self.cluster.strays());
-        counters.insert("short_of_endpoints".into(), self.cluster.was_refused_a_lane().into());
+        let counters = self.with_cluster_counters(self.engine.close(unsent));
+        let counters = self.final_counters.get_or_init(|| counters);
         if self.settings.prints_counters {
             let listed: Vec<_> =
                 counters.iter().map(|(name, count)| format!("{name}={count}")).collect();

@@ -1,8 +1,10 @@
 //! The `SWATH_*` variables. Letter case and surrounding spaces do not matter, and an empty value
 //! is no value.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::ops::RangeInclusive;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use swath_transport::memory::registration::Policy;
@@ -57,13 +59,41 @@ pub struct Settings {
     pub(crate) registration: Policy,
 }
 
-fn read<T>(name: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
-    debug_assert!(NAMES.contains(&name), "{name} is missing from NAMES");
-    let value = env::var_os(name).unwrap_or_default();
-    let value = value.to_string_lossy();
-    let wrong =
-        || Error::new(ErrorClass::Argument, format!("{name} is {value:?}, but must be {expected}"));
-    Some(value.trim()).filter(|it| !it.is_empty()).map(|it| parse(it).ok_or_else(wrong)).transpose()
+/// Values that a tool has put in place of the environment's.
+static REPLACED: Mutex<BTreeMap<&str, String>> = Mutex::new(BTreeMap::new());
+
+pub(crate) fn text_of(name: &str) -> String {
+    let replaced = REPLACED.lock().expect("not poisoned").get(name).cloned();
+    replaced.unwrap_or_else(|| env::var_os(name).unwrap_or_default().to_string_lossy().into())
+}
+
+/// Refuses a value that start-up would refuse.
+pub(crate) fn replace(name: &'static str, text: &str) -> Result<()> {
+    Settings::with_only(name, text)?;
+    REPLACED.lock().expect("not poisoned").insert(name, text.into());
+    Ok(())
+}
+
+/// Gives the text of a variable by its name.
+struct Source<'a>(&'a dyn Fn(&str) -> String);
+
+impl Source<'_> {
+    fn read<T>(
+        &self,
+        name: &str,
+        expected: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        debug_assert!(NAMES.contains(&name), "{name} is missing from NAMES");
+        let value = self.0(name);
+        let wrong = || {
+            Error::new(ErrorClass::Argument, format!("{name} is {value:?}, but must be {expected}"))
+        };
+        Some(value.trim())
+            .filter(|it| !it.is_empty())
+            .map(|it| parse(it).ok_or_else(wrong))
+            .transpose()
+    }
 }
 
 fn choice(value: &str, yes: &[&str], no: &[&str]) -> Option<bool> {
@@ -106,6 +136,15 @@ pub fn seconds(value: &str) -> Option<Duration> {
 
 impl Settings {
     pub fn from_environment() -> Result<Self> {
+        Self::parse(Source(&text_of))
+    }
+
+    /// The defaults, but for one variable.
+    pub(crate) fn with_only(name: &str, text: &str) -> Result<Self> {
+        Self::parse(Source(&|asked| if asked == name { text.into() } else { String::new() }))
+    }
+
+    fn parse(source: Source) -> Result<Self> {
         let is_on =
             |it: &str| choice(it, &["1", "true", "yes", "on"], &["0", "false", "no", "off"]);
         let is_thread = |it: &str| choice(it, &["thread"], &["manual"]);
@@ -118,25 +157,34 @@ impl Settings {
             |it: &str| choice(it, &[], &["off", "none"]).map_or(bytes(it), |_| Some(usize::MAX));
         let usual = Policy::default();
         Ok(Self {
-            eager_budget: read("SWATH_EAGER_BUDGET", "a size from 64 KiB to 1 TiB", budget)?
+            eager_budget: source
+                .read("SWATH_EAGER_BUDGET", "a size from 64 KiB to 1 TiB", budget)?
                 .unwrap_or(swath_progress::EAGER_BUDGET),
-            link_timeout: read("SWATH_LINK_TIMEOUT", "10 seconds or more, or off", link_timeout)?
+            link_timeout: source
+                .read("SWATH_LINK_TIMEOUT", "10 seconds or more, or off", link_timeout)?
                 .unwrap_or(Some(DEFAULT_LINK_TIMEOUT)),
-            transport: read("SWATH_TRANSPORT", "auto, shm, ofi or verbs", |it| it.parse().ok())?
+            transport: source
+                .read("SWATH_TRANSPORT", "auto, shm, ofi or verbs", |it| it.parse().ok())?
                 .unwrap_or_default(),
-            device: read("SWATH_DEVICE", "a name", |it| Some(it.to_owned()))?,
-            path: PathSettings::from_environment()
+            device: source.read("SWATH_DEVICE", "a name", |it| Some(it.to_owned()))?,
+            path: PathSettings::parse(source.0)
                 .map_err(|cause| Error::new(ErrorClass::Argument, cause.to_string()))?,
-            has_progress_thread: read("SWATH_PROGRESS", "manual or thread", is_thread)?
+            has_progress_thread: source
+                .read("SWATH_PROGRESS", "manual or thread", is_thread)?
                 .unwrap_or(false),
-            has_cross_memory: read("SWATH_CROSS_MEMORY", "on or off", is_on)?.unwrap_or(true),
-            prints_counters: read("SWATH_STATS", "1 or 0", is_on)?.unwrap_or(false),
-            watchdog: read("SWATH_WATCHDOG", "a number of seconds", seconds)?
+            has_cross_memory: source
+                .read("SWATH_CROSS_MEMORY", "on or off", is_on)?
+                .unwrap_or(true),
+            prints_counters: source.read("SWATH_STATS", "1 or 0", is_on)?.unwrap_or(false),
+            watchdog: source
+                .read("SWATH_WATCHDOG", "a number of seconds", seconds)?
                 .filter(|it| !it.is_zero()),
             registration: Policy {
-                watches: read("SWATH_REGISTRATION_CACHE", "on or off", is_on)?
+                watches: source
+                    .read("SWATH_REGISTRATION_CACHE", "on or off", is_on)?
                     .unwrap_or(usual.watches),
-                threshold: read("SWATH_REGISTRATION_THRESHOLD", "a size, or off", threshold)?
+                threshold: source
+                    .read("SWATH_REGISTRATION_THRESHOLD", "a size, or off", threshold)?
                     .unwrap_or(usual.threshold),
             },
         })

@@ -19,7 +19,7 @@ impl PathSettings {
         Self::parse(|name| std::env::var_os(name).unwrap_or_default().to_string_lossy().into())
     }
 
-    fn parse(value_of: impl Fn(&str) -> String) -> Result<Self, Error> {
+    pub fn parse(value_of: impl Fn(&str) -> String) -> Result<Self, Error> {
         let read = |name: &str, most: u16, expected: &str| {
             let value = value_of(name);
             let wrong = || Error::new(format!("{name} is {value:?}, but must be {expected}"));
