@@ -1,13 +1,17 @@
 //! Error handlers. Core calls them; this keeps their handles.
 
 use std::ffi::c_int;
+use std::mem::transmute;
 use std::sync::{Arc, Mutex, Once};
 
 use swath::raw::{Reporter, abort};
 use swath::{Error, ErrorHandler, Result};
 
 use crate::File;
-use crate::boundary::{Bits, Callback, Handle, Held, Object, Out, code_of, coded, lock, object};
+use crate::boundary::{
+    Address, Bits, Callback, Convention, Handle, Held, Language, Object, Out, code_of, coded, lock,
+    object,
+};
 use crate::constants::*;
 use crate::error_codes::text_of;
 
@@ -145,8 +149,21 @@ pub(crate) fn create_errhandler<T: Handled>(
     Callback(user): Callback<unsafe extern "C" fn(*mut Handle<T>, *mut c_int, ...)>,
     out: Out<Handle<Errhandler>>,
 ) -> Result<()> {
-    // SAFETY: the program gave this function for this purpose.
-    Errhandler::give_user(move |mut owner, mut code| unsafe { user(&mut owner, &mut code) }, out)
+    type Proxy<T> = unsafe extern "C" fn(c_int, *mut Handle<T>, *mut c_int, *const ());
+    // MPICH's C++ bindings number the kinds of object in this order.
+    let kinds = [MPI_ERR_COMM, MPI_ERR_FILE, MPI_ERR_WIN];
+    let kind = kinds.iter().take_while(|&&class| class != T::CLASS).count() as c_int;
+    let language = Language::of_new_object();
+    // SAFETY: the program gave this function for this purpose, and its bindings the proxy.
+    let function = move |mut owner, mut code| unsafe {
+        match language.convention() {
+            Some(Convention::Cxx(proxy)) => {
+                transmute::<Address, Proxy<T>>(proxy)(kind, &mut owner, &mut code, user as _);
+            }
+            _ => user(&mut owner, &mut code),
+        }
+    };
+    Errhandler::give_user(function, out)
 }
 
 pub(crate) fn set_errhandler<T: Handled>(owner: Handle<T>, new: Handle<Errhandler>) -> Result<()> {

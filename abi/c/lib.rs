@@ -21,6 +21,7 @@ mod environment;
 mod error_codes;
 mod fast_path;
 mod file;
+mod fortran;
 mod fortran_info;
 mod group;
 mod handlers;

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 use std::ffi::c_int;
+use std::mem::transmute;
 use std::sync::{Arc, OnceLock};
 
 use swath::Result;
 use swath::raw::{Basic, Operation, Predefined, Reducer};
 
 use crate::Datatype;
-use crate::boundary::{Address, Bits, Callback, Handle, Object, Out, object};
+use crate::boundary::{Address, Bits, Callback, Convention, Handle, Language, Object, Out, object};
 use crate::constants::*;
 use crate::datatype::Committed;
 
@@ -109,9 +110,22 @@ pub(crate) fn op_create(
     commutative: bool,
     op: Out<Handle<Op>>,
 ) -> Result<()> {
-    // SAFETY: the program gave this function for this purpose.
-    let function = Arc::new(move |input, inout, count, mut datatype| unsafe {
-        user(input, inout, &mut (count as c_int), &mut datatype);
+    type Proxy =
+        unsafe extern "C" fn(*const u8, *mut u8, c_int, Handle<Datatype>, UserFunction<c_int>);
+    let language = Language::of_new_object();
+    // SAFETY: the program gave this function for this purpose, and its bindings the convention.
+    let function = Arc::new(move |mut input, mut inout, count, mut datatype| unsafe {
+        let mut count = count as c_int;
+        match language.convention() {
+            None => user(input, inout, &mut count, &mut datatype),
+            // Only Intel's `mpi_f08` says so: its compiler passes even these pointers by reference.
+            Some(Convention::Fortran) => {
+                user((&raw mut input).cast(), (&raw mut inout).cast(), &mut count, &mut datatype);
+            }
+            Some(Convention::Cxx(proxy)) => {
+                transmute::<Address, Proxy>(proxy)(input, inout, count, datatype, user);
+            }
+        }
     });
     op.give(Op::table().insert(Op::User { function, commutative, largest_count: i32::MAX as _ })?)
 }

@@ -1,13 +1,14 @@
 //! Request handles, which are core's own; cancelling and freeing; generalized requests.
 
 use std::ffi::c_int;
+use std::mem::transmute;
 
 use swath::raw::completion::{self, Completion, ErrorSummary, Listed};
 use swath::raw::{self, Callbacks, Completer, Engine, Runtime, buffered};
 use swath::{ErrorClass, Result};
 
 use crate::Status;
-use crate::boundary::{Address, Bits, Callback, Handle, Kind, Out, fail};
+use crate::boundary::{Address, Bits, Callback, Convention, Handle, Kind, Language, Out, fail};
 use crate::constants::*;
 use crate::error_codes::returned;
 
@@ -47,7 +48,10 @@ impl Handle<Request> {
         match self.listed() {
             Listed::Handle(handle) => Ok(handle),
             Listed::Null => fail(ErrorClass::Request, "request is MPI_REQUEST_NULL"),
-            Listed::Foreign => fail(ErrorClass::Request, format!("{self} is not a request")),
+            Listed::Foreign => {
+                let cause = self.of_other_abi("request");
+                fail(ErrorClass::Request, cause.unwrap_or(format!("{self} is not a request")))
+            }
         }
     }
 }
@@ -76,6 +80,35 @@ struct Generalized {
     free: FreeFunction,
     cancel: CancelFunction,
     state: Address,
+    language: Language,
+}
+
+impl Generalized {
+    /// Calls a callback that was written in Fortran, if they were.
+    ///
+    /// # Safety
+    /// `function` is one of the callbacks, and `argument` is what it takes after the state.
+    unsafe fn in_fortran(&self, function: *const (), argument: Option<*mut ()>) -> Option<c_int> {
+        type Plain = unsafe extern "C" fn(Address, *mut c_int);
+        type WithArgument = unsafe extern "C" fn(Address, *mut (), *mut c_int);
+        self.language.convention()?;
+        let mut code = MPI_SUCCESS;
+        // SAFETY: these are the callbacks' forms in Fortran.
+        unsafe {
+            match argument {
+                None => transmute::<*const (), Plain>(function)(self.state, &mut code),
+                Some(it) => {
+                    transmute::<*const (), WithArgument>(function)(self.state, it, &mut code)
+                }
+            }
+        }
+        Some(code)
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn MPII_Grequest_set_lang_f77(_: Handle<Request>) {
+    Language::set_for_newest(Convention::Fortran);
 }
 
 impl Callbacks for Generalized {
@@ -83,19 +116,30 @@ impl Callbacks for Generalized {
         let mut filled = Status::default();
         filled.fill(*status);
         // SAFETY: the program gave this function for this purpose.
-        let code = unsafe { self.query.0(self.state, &mut filled) };
+        let code = unsafe {
+            self.in_fortran(self.query.0 as _, Some((&raw mut filled).cast()))
+                .unwrap_or_else(|| self.query.0(self.state, &mut filled))
+        };
         *status = filled.in_core();
         returned(code, "query")
     }
 
     fn free(&self) -> Result<()> {
         // SAFETY: as above.
-        returned(unsafe { self.free.0(self.state) }, "free")
+        let code = unsafe {
+            self.in_fortran(self.free.0 as _, None).unwrap_or_else(|| self.free.0(self.state))
+        };
+        returned(code, "free")
     }
 
     fn cancel(&self, is_complete: bool) -> Result<()> {
+        let mut flag = c_int::from(is_complete);
         // SAFETY: as above.
-        returned(unsafe { self.cancel.0(self.state, is_complete.into()) }, "cancel")
+        let code = unsafe {
+            self.in_fortran(self.cancel.0 as _, Some((&raw mut flag).cast()))
+                .unwrap_or_else(|| self.cancel.0(self.state, flag))
+        };
+        returned(code, "cancel")
     }
 }
 
@@ -106,7 +150,8 @@ pub(crate) fn grequest_start(
     state: Address,
     request: Out<Handle<Request>>,
 ) -> Result<()> {
-    let callbacks = Box::new(Generalized { query, free, cancel, state });
+    let language = Language::of_new_object();
+    let callbacks = Box::new(Generalized { query, free, cancel, state, language });
     request.issue(Completer::start_generalized(callbacks)?)
 }
 

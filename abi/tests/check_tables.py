@@ -69,7 +69,7 @@ def exported(library: str) -> set[str]:
     names = set(re.findall(r" T (P?MPIX?_\w+)", listing))
     plain = {name for name in names if name.startswith("MPI")}
     expect_same(f"profiling names in {library}", {f"P{name}" for name in plain}, names - plain)
-    return plain
+    return {name for name in plain if name.removesuffix("_c") not in re.findall(r"(\w+)\(", " ".join(rows("extensions.txt")))}
 
 
 def documented(cell: str) -> set[str]:

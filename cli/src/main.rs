@@ -20,6 +20,8 @@ enum Command {
     Bench(bench::Options),
     /// List this host's transports and devices, and check the settings as a job would
     Info(info::Options),
+    /// Print the shell commands that make MPI programs load Swath under another launcher
+    Env,
 }
 
 fn main() -> ExitCode {
@@ -39,5 +41,6 @@ fn dispatch() -> Result<u8, Box<dyn Error>> {
         Command::Run(options) => run::run(options),
         Command::Bench(options) => bench::run(options),
         Command::Info(options) => info::run(&options),
+        Command::Env => run::library::print_variables(),
     }
 }

@@ -16,7 +16,7 @@ const NUMBERS: Range<i32> = 1024..1 << 29;
 pub trait Callbacks: 'static {
     /// The handle by which the program knows an object.
     type Object: Copy;
-    type Value: Copy;
+    type Value: Clone;
 
     /// The value for the duplicate, if it is to have one.
     fn copy(&self, of: Self::Object, key: i32, value: Self::Value) -> Result<Option<Self::Value>>;
@@ -105,7 +105,7 @@ impl<C: Callbacks> Default for Attributes<C> {
 impl<C: Callbacks> Attributes<C> {
     pub fn get(&self, key: &Key<C>) -> Option<C::Value> {
         let stored = lock(&self.0);
-        stored.ages.get(&key.number).map(|age| stored.by_age[age].1)
+        stored.ages.get(&key.number).map(|age| stored.by_age[age].1.clone())
     }
 
     /// Deletes the old value first. If that fails, the old value stays.

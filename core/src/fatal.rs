@@ -20,7 +20,7 @@ pub(crate) fn join(member: &'static dyn Member) {
 }
 
 /// Prints to standard error in one piece, under this rank's number and host.
-pub(crate) fn say(message: impl Display) {
+pub fn say(message: impl Display) {
     let rank = MEMBER.get().map(|it| format!("rank {} ", it.rank())).unwrap_or_default();
     let text = format!("swath: {rank}on {}: {message}\n", swath_launch::host_name());
     let _ = std::io::stderr().write_all(text.as_bytes());

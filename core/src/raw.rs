@@ -11,7 +11,7 @@ pub use swath_transport::memory;
 
 pub use crate::added_errors::AddedErrors;
 pub use crate::completion::external::{Callbacks, Completer};
-pub use crate::fatal::abort;
+pub use crate::fatal::{abort, say};
 pub use crate::handler::Reporter;
 pub use crate::info::{CommunicatorHints, Info};
 pub use crate::instance::Cluster;

@@ -7,6 +7,7 @@ use std::{fmt, ops::Deref};
 use swath::{Error, Result};
 
 use super::{FromC, Table, coded, lock};
+use crate::constants::OTHER_ABI;
 
 /// Most handles are an `int` in the MPICH ABI, and all are pointers in the standard one.
 #[cfg(mpich)]
@@ -32,6 +33,18 @@ impl<T: Kind> Handle<T> {
     #[inline]
     pub(crate) fn bits(self) -> u64 {
         self.0.into()
+    }
+
+    /// What to say if this is a constant of the other ABI, which may have passed only 32 bits.
+    #[cold]
+    pub(crate) fn of_other_abi(self, name: &str) -> Option<String> {
+        let (_, constant) = OTHER_ABI.iter().find(|(bits, _)| *bits == self.bits() as u32)?;
+        let (theirs, ours) =
+            if cfg!(mpich) { ("standard", "MPICH") } else { ("MPICH", "standard") };
+        Some(format!(
+            "{name} is {constant} of the {theirs} ABI, but the library in use has the {ours} ABI. \
+             To link with code that was built for MPICH, build all the rest with `mpicc -abi=mpich`"
+        ))
     }
 }
 
@@ -131,6 +144,7 @@ impl<T: Object> Handle<T> {
         let noun = T::NOUN;
         let cause = match self {
             _ if self == T::NULL => format!("{name} is the null handle, not {noun}"),
+            _ if let Some(cause) = self.of_other_abi(name) => cause,
             _ if self.is_predefined() => format!("{name} is {self}, which is not {noun}"),
             _ => format!("{name} is {self}, {noun} that has been freed"),
         };

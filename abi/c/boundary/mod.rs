@@ -4,6 +4,7 @@ mod arguments;
 mod arrays;
 mod errors;
 mod handle;
+mod language;
 mod table;
 mod text;
 
@@ -13,6 +14,7 @@ pub(crate) use arguments::{Address, Callback, FromC, Out, WideOut, fail, from_c,
 pub(crate) use arrays::{Array, Integers};
 pub(crate) use errors::{code_of, coded, latest_cause, returned};
 pub(crate) use handle::{Bits, Handle, Held, Kind, Object, Shared, object};
+pub(crate) use language::{Convention, Language};
 pub(crate) use table::Table;
 pub(crate) use text::{Name, TextOut};
 

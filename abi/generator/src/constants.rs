@@ -37,19 +37,27 @@ pub(crate) fn in_rust(abi: Abi) -> String {
             datatypes += &format!("({name}, {name:?}),\n");
         }
     }
+    let other = if abi == Abi::Mpich { Abi::Standard } else { Abi::Mpich };
+    let foreign: String = constants(other)
+        .filter(|it| {
+            it.value != "0x0" && rust_type(it.c_type).is_some_and(|it| it.starts_with("Handle"))
+        })
+        .map(|Constant { name, value, .. }| format!("({value}, {name:?}),\n"))
+        .collect();
     format!(
         "{items}
+        pub(crate) const OTHER_ABI: &[(u32, &str)] = &[{foreign}];
         pub(crate) const ERROR_CLASSES: &[(c_int, &str, &str)] = &[{classes}];
         pub(crate) const DATATYPES: &[(Handle<crate::Datatype>, &str)] = &[{datatypes}];\n"
     )
 }
 
-pub(crate) fn in_c() -> String {
+pub(crate) fn in_c(abi: Abi) -> String {
     let define = |Constant { c_type, name, value, text }| match c_type {
         "int" if !text.is_empty() => format!("#define {name} {value} /* {text} */\n"),
         "int" if value.starts_with('-') => format!("#define {name} ({value})\n"),
         "int" => format!("#define {name} {value}\n"),
         _ => format!("#define {name} (({c_type}){value})\n"),
     };
-    constants(Abi::Standard).map(define).collect()
+    constants(abi).map(define).collect()
 }

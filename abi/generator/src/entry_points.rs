@@ -27,6 +27,8 @@ fn entry_point(function: &Function) -> String {
             "#[unsafe(no_mangle)] unsafe extern \"C\" fn {name}{signature} {{ unsafe {{ {way_in}({arguments}) }} }}"
         )
     };
+    let is_profiled = name.starts_with("MPI_") || name.starts_with("MPIX_");
+    let twin = if is_profiled { export(&format!("P{name}")) } else { String::new() };
     format!(
         "mod {name} {{
             use super::*;
@@ -35,10 +37,9 @@ fn entry_point(function: &Function) -> String {
             #[inline(never)] unsafe extern \"C\" fn shared{signature} {{ unsafe {{ {statement} }} }}
             {fast}
             {}
-            {}
+            {twin}
         }}\n",
-        export(name),
-        export(&format!("P{name}"))
+        export(name)
     )
 }
 
@@ -62,7 +63,10 @@ fn statement(function: &Function, names: &[&str]) -> String {
         return format!("{body}({})", names.join(", "));
     }
     if function.module == "unsupported" {
-        return format!("{nulls} refuse({name:?}, {anytime}, {owner})");
+        return format!(
+            "static FIRST: std::sync::Once = std::sync::Once::new();
+            {nulls} refuse({name:?}, {anytime}, {owner}, &FIRST)"
+        );
     }
     let convert = |name| format!("FromC::from_c({name}, {name:?})?, ");
     let arguments: String = names.iter().map(convert).collect();

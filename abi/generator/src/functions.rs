@@ -1,4 +1,4 @@
-//! `tables/functions.txt` and `tables/unsupported.txt`, parsed, and as C prototypes.
+//! The tables of functions, parsed, and as C prototypes.
 
 use crate::{Abi, rows};
 
@@ -82,10 +82,22 @@ impl Function {
     }
 }
 
+/// Every function that a library exports.
 pub(crate) fn functions(abi: Abi) -> impl Iterator<Item = Function> {
+    declared(abi).chain(parse(abi, rows(include_str!("../../tables/extensions.txt"))))
+}
+
+/// Those that a header declares.
+pub(crate) fn declared(abi: Abi) -> impl Iterator<Item = Function> {
     let supported = rows(include_str!("../../tables/functions.txt"));
-    let all = supported.chain(rows(include_str!("../../tables/unsupported.txt")));
-    all.flat_map(|(module, row)| {
+    parse(abi, supported.chain(rows(include_str!("../../tables/unsupported.txt"))))
+}
+
+fn parse(
+    abi: Abi,
+    rows: impl Iterator<Item = (&'static str, &'static str)>,
+) -> impl Iterator<Item = Function> {
+    rows.flat_map(|(module, row)| {
         let forms = [false, true].into_iter().filter(|&large| !large || row.contains('|'));
         forms.map(move |large| {
             Function::parse(module, row, large).unwrap_or_else(|| panic!("malformed row: {row}"))
@@ -95,12 +107,12 @@ pub(crate) fn functions(abi: Abi) -> impl Iterator<Item = Function> {
 }
 
 /// The prototypes of the functions whose names start with `prefix`, and of their profiling twins.
-pub(crate) fn in_c(prefix: &str) -> String {
+pub(crate) fn in_c(abi: Abi, prefix: &str) -> String {
     let declare = |Function { name, returns, parameters, .. }| {
         let parameters: Vec<_> = parameters.into_iter().map(|parameter| parameter.0).collect();
         let (returns, parameters) = (returns.unwrap_or("int"), parameters.join(", "));
         format!("{returns} {name}({parameters});\n{returns} P{name}({parameters});\n")
     };
-    let chosen = functions(Abi::Standard).filter(|function| function.name.starts_with(prefix));
+    let chosen = declared(abi).filter(|function| function.name.starts_with(prefix));
     chosen.map(declare).collect()
 }

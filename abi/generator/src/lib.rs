@@ -1,5 +1,5 @@
 //! Reads the tables in `abi/tables`, and writes what follows from them: each library's constants
-//! and entry points, and the header of the standard ABI. A malformed table stops the build.
+//! and entry points, and its headers. A malformed table stops the build.
 
 mod constants;
 mod entry_points;
@@ -33,12 +33,23 @@ pub fn build(abi: Abi) -> io::Result<()> {
     fs::write(Path::new(&folder).join("entry_points.rs"), entry_points::in_rust(abi))
 }
 
-/// `template`, with the standard ABI's declarations in place of its markers.
-pub fn header(template: &str) -> String {
-    template
-        .replace("@CONSTANTS@\n", &constants::in_c())
-        .replace("@FUNCTIONS@\n", &functions::in_c("MPI_"))
-        .replace("@EXTENSIONS@\n", &functions::in_c("MPIX_"))
+/// `template`, with the declarations of `abi` in place of its markers. The lines from `@STANDARD@` or
+/// `@MPICH@` to `@BOTH@` are for that ABI alone.
+pub fn fill(template: &str, abi: Abi) -> String {
+    let (mut filled, mut is_wanted) = (String::new(), true);
+    for line in template.lines() {
+        match line {
+            "@STANDARD@" => is_wanted = abi == Abi::Standard,
+            "@MPICH@" => is_wanted = abi == Abi::Mpich,
+            "@BOTH@" => is_wanted = true,
+            _ if !is_wanted => {}
+            "@CONSTANTS@" => filled += &constants::in_c(abi),
+            "@FUNCTIONS@" => filled += &functions::in_c(abi, "MPI_"),
+            "@EXTENSIONS@" => filled += &functions::in_c(Abi::Standard, "MPIX_"),
+            _ => filled.extend([line, "\n"]),
+        }
+    }
+    filled
 }
 
 /// The rows of a table, each with the heading that it is under.

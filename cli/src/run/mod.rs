@@ -1,7 +1,7 @@
 //! `swath run`, and what `mpiexec` shares with it.
 
 mod executable;
-mod library;
+pub(crate) mod library;
 pub(crate) mod mpiexec;
 
 use std::env;

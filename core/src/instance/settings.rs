@@ -30,6 +30,7 @@ const NAMES: &[&str] = &[
 
 /// What the compiler wrappers and the tests read. A rank may inherit these, and ignores them.
 const NAMES_OF_TOOLS: &[&str] = &[
+    "SWATH_ABI",
     "SWATH_CC",
     "SWATH_CXX",
     "SWATH_FC",

@@ -53,8 +53,10 @@ pub(super) fn connect(socket: RawFd) -> Result<(impl Client, JobInfo), Error> {
         Some(hosts) => hosts,
         None => pmi.hosts_by_name(size)?,
     };
+    let question =
+        if pmi.store.starts_with(OWN_STORE) { "get_appnum swath=1" } else { "get_appnum" };
     // Slurm answers -1.
-    let appnum = pmi.ask("get_appnum", "appnum")?.number("appnum").unwrap_or(0);
+    let appnum = pmi.ask(question, "appnum")?.number("appnum").unwrap_or(0);
     let needs_abort = !pmi.store.starts_with(OWN_STORE);
     Ok((pmi, JobInfo { rank, appnum, hosts, starter, keeps_going, needs_abort }))
 }

@@ -1,9 +1,12 @@
 //! The PMI-1 server. It never blocks on a rank, which may be stopped.
 //!
 //! Beyond PMI-1, a job that outlives its ranks says so at `init`. A client that then sends
-//! `swath_subscribe` is sent a `swath_death` for each dead rank.
+//! `swath_subscribe` is sent a `swath_death` for each dead rank. Swath's own client adds `swath=1`
+//! to `get_appnum`, which tells it from another MPI library.
 
 use std::collections::HashMap;
+use std::io::{self, Write};
+use std::mem;
 use std::os::unix::net::UnixStream;
 
 use rustix::event::{PollFd, PollFlags};
@@ -31,6 +34,7 @@ struct Connection {
     programs: u32,
     fencing: bool,
     subscribed: bool,
+    is_swath: bool,
 }
 
 pub(crate) struct Server {
@@ -39,11 +43,13 @@ pub(crate) struct Server {
     values: HashMap<(u32, String), String>,
     /// Kept for ranks that subscribe later.
     deaths: Vec<String>,
+    has_warned: bool,
 }
 
 impl Server {
     pub(crate) fn new(keep_going: bool) -> Self {
-        Self { keep_going, connections: Vec::new(), values: HashMap::new(), deaths: Vec::new() }
+        let (connections, values, deaths, has_warned) = Default::default();
+        Self { keep_going, connections, values, deaths, has_warned }
     }
 
     pub(crate) fn add(&mut self, socket: UnixStream, appnum: u32) {
@@ -97,12 +103,21 @@ impl Server {
         let size = self.connections.len();
         let connection = &mut self.connections[rank];
         let store = connection.programs;
+        connection.is_swath |= request.field("swath").is_some();
+        let is_underway = ["barrier_in", "finalize"].contains(&request.command());
+        if is_underway && !connection.is_swath && !mem::replace(&mut self.has_warned, true) {
+            let _ = writeln!(
+                io::stderr(),
+                "swath: warning: rank {rank} has started an MPI library that is not this Swath. \
+                 It may be linked statically: rebuild it with Swath's mpicc."
+            );
+        }
         let reply = match (request.command(), request.field("key"), request.field("value")) {
             ("init", ..) if connection.joined => {
                 return Err(Fatal::Violation("started twice without finalizing".into()));
             }
             ("init", ..) => {
-                connection.joined = true;
+                (connection.joined, connection.is_swath) = (true, false);
                 connection.programs += 1;
                 let extra = if self.keep_going { " swath_keep_going=1" } else { "" };
                 format!("response_to_init pmi_version=1 pmi_subversion=1 rc=0{extra}")

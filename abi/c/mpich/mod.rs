@@ -1,13 +1,15 @@
 //! What binaries that were built against MPICH need beyond the standard: its data symbols, the
-//! functions that MPI 3.0 removed, and the hooks of its C++ bindings.
+//! functions that MPI 3.0 removed, and the hooks of its bindings for C++ and Fortran.
+
+mod fortran;
+pub(crate) mod queries;
 
 use std::ffi::c_int;
 use std::sync::Arc;
 
 use swath::Result;
 
-use crate::attributes::{CopyProxy, DeleteProxy, KEYS, Proxies};
-use crate::boundary::{Address, Callback, Handle, Object, Out};
+use crate::boundary::{Address, Callback, Convention, Handle, Language, Object, Out};
 pub(crate) use crate::datatype::constructors::{IN_BYTES, indexed, structure, vector};
 pub(crate) use crate::datatype::get_address;
 pub(crate) use crate::handlers::{create_errhandler, get_errhandler, set_errhandler};
@@ -23,16 +25,6 @@ static MPI_WEIGHTS_EMPTY: &c_int = &WEIGHTS[1];
 #[unsafe(no_mangle)]
 static MPI_T_PVAR_ALL_HANDLES: Address = Address(std::ptr::dangling_mut());
 
-// Only Fortran's start-up would give these a value.
-#[unsafe(no_mangle)]
-static MPI_F_STATUS_IGNORE: Address = Address::NULL;
-#[unsafe(no_mangle)]
-static MPI_F_STATUSES_IGNORE: Address = Address::NULL;
-#[unsafe(no_mangle)]
-static MPI_F08_STATUS_IGNORE: Address = Address::NULL;
-#[unsafe(no_mangle)]
-static MPI_F08_STATUSES_IGNORE: Address = Address::NULL;
-
 pub(crate) fn type_extent(datatype: &Datatype, extent: Out<i64>) -> Result<()> {
     extent.give(datatype.core.extent() as i64)
 }
@@ -45,10 +37,26 @@ pub(crate) fn type_ub(datatype: &Datatype, bound: Out<i64>) -> Result<()> {
     bound.give((datatype.core.lower_bound() + datatype.core.extent()) as i64)
 }
 
+// A constructor that fails gives the null handle, and then these have nothing to set.
+
 #[unsafe(no_mangle)]
-extern "C" fn MPII_Keyval_set_proxy(number: c_int, copy: CopyProxy, delete: DeleteProxy) {
-    if let Some(key) = KEYS.find(number) {
-        key.callbacks.proxies.get_or_init(|| Proxies { copy, delete });
+extern "C" fn MPII_Op_set_cxx(op: Handle<Op>, proxy: Address) {
+    set_convention(op, Convention::Cxx(proxy));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn MPII_Op_set_f08(op: Handle<Op>) {
+    set_convention(op, Convention::Fortran);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn MPII_Errhandler_set_cxx(handler: Handle<Errhandler>, proxy: Address) {
+    set_convention(handler, Convention::Cxx(proxy));
+}
+
+fn set_convention<T: Object>(made: Handle<T>, convention: Convention) {
+    if made != T::NULL {
+        Language::set_for_newest(convention);
     }
 }
 
