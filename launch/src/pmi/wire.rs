@@ -64,20 +64,42 @@ impl Parser {
     }
 }
 
-/// Each rank's host number, from a map such as `(vector,(0,2,4),(2,1,3))`. A triple is a first
-/// host, a number of hosts and the ranks on each; the list repeats until every rank is placed.
+/// Each rank's host number, from a map such as `(vector,(0,2,4),2,[3,(4,2,1)]x5)`. A triple is a
+/// first host, a number of hosts and the ranks on each, and a number is one rank's host. Brackets
+/// repeat their blocks, and the whole list repeats until every rank is placed.
 pub fn parse_mapping(text: &str, ranks: u32) -> Option<Vec<u32>> {
-    let triples = text.strip_prefix("(vector,(")?.strip_suffix("))")?.split("),(").map(|triple| {
-        let numbers: Option<Vec<u32>> = triple.split(',').map(|n| n.parse().ok()).collect();
-        let [first, hosts, each] = numbers?.try_into().ok()?;
-        (hosts > 0 && each > 0).then_some((first..first.checked_add(hosts)?, each as usize))
-    });
-    let triples: Vec<_> = triples.collect::<Option<_>>()?;
-    let hosts = triples
-        .into_iter()
-        .cycle()
-        .flat_map(|(hosts, each)| hosts.flat_map(move |host| std::iter::repeat_n(host, each)));
-    Some(hosts.take(ranks as usize).collect())
+    let ranks = ranks as usize;
+    let hosts = parse_blocks(text.strip_prefix("(vector,")?.strip_suffix(')')?, ranks)?;
+    Some(hosts.into_iter().cycle().take(ranks).collect())
+}
+
+/// The hosts of at least one rank, and of at most `limit`.
+fn parse_blocks(mut text: &str, limit: usize) -> Option<Vec<u32>> {
+    let positive = |text: &str| text.parse::<u32>().ok().filter(|&number| number > 0);
+    let mut hosts = Vec::new();
+    loop {
+        let closing = [('(', ')'), ('[', ']')].into_iter().find(|it| text.starts_with(it.0));
+        let inside = closing.map_or(Some(0), |it| text.find(it.1))?;
+        let end = text[inside..].find(',').map_or(text.len(), |comma| inside + comma);
+        let (block, room) = (&text[..end], limit - hosts.len());
+        if let Some(triple) = block.strip_prefix('(') {
+            let numbers: Vec<_> = triple.strip_suffix(')')?.split(',').collect();
+            let [first, count, each] = numbers[..] else { return None };
+            let (first, each) = (first.parse::<u32>().ok()?, positive(each)? as usize);
+            let range = first..first.checked_add(positive(count)?)?;
+            hosts.extend(range.flat_map(|host| std::iter::repeat_n(host, each)).take(room));
+        } else if let Some(repeat) = block.strip_prefix('[') {
+            let (blocks, times) = repeat.split_once("]x").filter(|it| !it.0.contains('['))?;
+            let once = parse_blocks(blocks, limit)?;
+            hosts.extend((0..positive(times)?).flat_map(|_| &once).take(room));
+        } else {
+            hosts.extend(std::iter::once(block.parse::<u32>().ok()?).take(room));
+        }
+        match text.get(end + 1..) {
+            Some(rest) => text = rest,
+            None => return Some(hosts),
+        }
+    }
 }
 
 /// The eight bits of an abort's code that a shell sees, without turning a failure into success.
@@ -96,8 +118,20 @@ mod tests {
     }
 
     #[test]
+    fn a_mapping_may_have_the_single_ranks_and_repeats_of_newer_hydras() {
+        assert_eq!(parse_mapping("(vector,(0,1,2),1)", 3).unwrap(), [0, 0, 1]);
+        assert_eq!(parse_mapping("(vector,0)", 2).unwrap(), [0, 0]);
+        let hosts = parse_mapping("(vector,3,[0,(1,2,1)]x2,(4,1,2))", 10).unwrap();
+        assert_eq!(hosts, [3, 0, 1, 2, 0, 1, 2, 4, 4, 3]);
+        assert_eq!(parse_mapping("(vector,[0,1]x4000000000)", 3).unwrap(), [0, 1, 0]);
+    }
+
+    #[test]
     fn a_mapping_that_places_no_rank_or_overflows_is_refused() {
         for text in ["", "(vector,())", "(vector,(0,0,1))", "(vector,(0,1,0))", "(vector,(0,1))"] {
+            assert_eq!(parse_mapping(text, 2), None, "{text}");
+        }
+        for text in ["(vector,)", "(vector,0,)", "(vector,[0]x0)", "(vector,[[0]x2]x2)"] {
             assert_eq!(parse_mapping(text, 2), None, "{text}");
         }
         assert_eq!(parse_mapping("(vector,(4294967295,2,1))", 2), None);
