@@ -140,7 +140,8 @@ impl Transfer {
         let direction = self.access.direction;
         let all = view.select_for(direction, self.offset, self.data.length()?);
         let all = all.map_err(|cause| storage.cannot(direction.verb(), cause))?;
-        let mut file = Guarded { storage, locking: *locking };
+        let is_contended = self.access.is_collective && two_phase.is_some();
+        let mut file = Guarded { storage, locking: *locking, is_contended };
         let _lock;
         if *is_atomic {
             (_lock, file) = file.atomically(direction, all.span())?;

@@ -30,13 +30,16 @@ const CLASSES: &[ErrorClass] = {
         NoMemory,
         NoSpace,
         NoSuchFile,
-        PeerLost,
         Quota,
         ReadOnly,
         Type,
         Unsupported,
     ]
 };
+
+pub(super) fn lost_elsewhere() -> Error {
+    Error::new(ErrorClass::PeerLost, "another rank has lost a peer")
+}
 
 pub(super) struct FileGroup {
     /// The file's own, or for one rank a communicator that is never used for a message.
@@ -135,12 +138,21 @@ impl FileGroup {
 
     /// Waits for all ranks. If any has failed, the others get the error of the lowest such rank.
     pub(super) fn agree<T>(&self, result: Result<T>) -> Result<T> {
-        let mut failed = [if result.is_err() { self.rank() as u64 } else { u64::MAX }];
+        // A rank that has lost a peer could not take part in passing on its words, so it has none.
+        const LOSS: u64 = 0;
+        let mut failed = [match &result {
+            Ok(_) => u64::MAX,
+            Err(error) if error.class() == ErrorClass::PeerLost => LOSS,
+            Err(_) => self.rank() as u64 + 1,
+        }];
         let agreed = self.reduce(&mut failed, &Reduction::min());
         if agreed.is_err() || failed[0] == u64::MAX || self.size() == 1 {
             return result.and_then(|value| agreed.map(|()| value));
         }
-        let (Ok(error) | Err(error)) = self.error_of(failed[0] as usize, result.as_ref().err());
+        let (Ok(error) | Err(error)) = match failed[0] {
+            LOSS => Ok(lost_elsewhere()),
+            next => self.error_of(next as usize - 1, result.as_ref().err()),
+        };
         result.and(Err(error))
     }
 

@@ -145,7 +145,8 @@ impl Hints {
         &self,
         hosts: &[Vec<usize>],
     ) -> impl Iterator<Item = (&'static str, String)> {
-        let aggregates = self.collective_buffering() != Some(false);
+        let has_peers = hosts.iter().flatten().nth(1).is_some();
+        let aggregates = has_peers && self.collective_buffering() != Some(false);
         let value = move |key| match (key, self.get(key)) {
             (Key::CollectiveBuffering, given) => given.map(|it| (it != 0).to_string()),
             (Key::Permissions, given) => given.map(|it| format!("{it:04o}")),

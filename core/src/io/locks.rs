@@ -162,11 +162,25 @@ impl Locking {
     }
 }
 
+/// A local file system copies a write under a lock on the whole file. A rank that loads its bytes
+/// first does the slow half of that copy while another holds the lock (row write-all/65536).
+fn load_into_cache(bytes: &[u8]) {
+    /// This much stays in a core's own cache.
+    const MOST: usize = 256 << 10;
+    const LINE: usize = 64;
+    for byte in bytes[..bytes.len().min(MOST)].iter().step_by(LINE) {
+        // SAFETY: a reference can be read. The read is volatile, so that it is made.
+        unsafe { std::ptr::read_volatile(byte) };
+    }
+}
+
 /// A file whose every call takes the lock that it needs.
 #[derive(Clone, Copy)]
 pub(super) struct Guarded<'a> {
     pub(super) storage: &'a Storage,
     pub(super) locking: Locking,
+    /// Other ranks are making calls at the same time.
+    pub(super) is_contended: bool,
 }
 
 impl<'a> Guarded<'a> {
@@ -209,6 +223,9 @@ impl<'a> Guarded<'a> {
     }
 
     pub(super) fn write(self, at: u64, from: &[u8], written: &mut usize) -> Result<()> {
+        if self.is_contended {
+            load_into_cache(from);
+        }
         let _lock = self.lock(Direction::Write, at, from.len())?;
         self.storage.write(at, from, written)
     }

@@ -233,7 +233,8 @@ impl OpenFile {
         locking.revalidate(storage);
         // The standard counts this as a read that overlaps every access.
         let all = 0..if is_atomic { OFFSET_LIMIT } else { 0 };
-        let _lock = Guarded { storage, locking }.atomically(Direction::Read, all)?;
+        let _lock =
+            Guarded { storage, locking, is_contended: false }.atomically(Direction::Read, all)?;
         storage.size()
     }
 

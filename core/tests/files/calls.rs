@@ -2,6 +2,7 @@
 
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use swath::testing::{Ranks, run};
 use swath::{Communicator, Datatype, ErrorClass, ErrorHandler, ParallelFile};
@@ -133,5 +134,35 @@ fn a_file_of_one_rank_takes_no_lock_and_is_written_before_the_job_ends() {
         drop(universe);
         assert_eq!(std::fs::metadata(&path).unwrap().len(), 16 << 20);
         std::fs::remove_file(path).unwrap();
+    });
+}
+
+/// An aggregator cannot map the rings of the ranks that it has not met, and so loses them. The ranks
+/// that it has met know nothing of that, and wait for its data.
+#[test]
+fn a_loss_between_two_ranks_fails_a_collective_read_on_all() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    Ranks::new(8).env("SWATH_TRANSPORT", "shm").time_limit(Duration::from_secs(30)).run(|world| {
+        let path = shared_path(world);
+        let mut file = ParallelFile::create(world, &path).unwrap();
+        file.set_hint("cb_buffer_size", "4k").and(file.set_size(1 << 20)).unwrap();
+        alternate::<u64>(world, &mut file, 0);
+        file.read_all(&mut [0_u64; 0], 0).unwrap();
+        let (usual, mut into) = (getrlimit(Resource::As), vec![0_u64; 1 << 14]);
+        if world.rank() == 4 {
+            let sizes = std::fs::read_to_string("/proc/self/statm").unwrap();
+            let pages: u64 = sizes.split(' ').next().unwrap().parse().unwrap();
+            let current = Some(pages * rustix::param::page_size() as u64 + (256 << 10));
+            setrlimit(Resource::As, Rlimit { current, ..usual }).unwrap();
+        }
+        assert_eq!(file.read_all(&mut into, 0).unwrap_err().class(), ErrorClass::PeerLost);
+        setrlimit(Resource::As, usual).unwrap();
+        // No rank ends before all have failed, since its end would free those that wait for it.
+        let mut returned = std::fs::File::options().append(true).open(&path).unwrap();
+        std::io::Write::write_all(&mut returned, &[0]).unwrap();
+        while returned.metadata().unwrap().len() < (1 << 20) + 8 {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let _ = std::fs::remove_file(path);
     });
 }

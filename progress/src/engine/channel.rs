@@ -302,6 +302,11 @@ impl Channel {
         )
     }
 
+    /// For a channel on which this rank will receive no more: sends to it complete unmatched.
+    pub fn refuse_messages(&self) {
+        self.lane.enter().refuse_messages(self.context);
+    }
+
     /// An active request that the caller ends with [`Engine::finish_external`].
     pub fn start_external(&self, attachment: Attachment) -> Started {
         let operation = self.operation(Region::EMPTY, PROC_NULL, ANY);

@@ -61,11 +61,16 @@ impl Protocol {
             .or_else(|| watch_source(&mut self.peers, channel, source))
     }
 
-    /// After a receive of a collective has failed for a loss, no RTS of that context will be
-    /// matched. Their senders may not know of the loss, so each gets a FIN.
+    /// After a receive of a collective has failed for a loss, no RTS of that context will be matched.
     fn fail_context(&mut self, context: Context, missing: Rank) {
-        let is_loss = context.is_for_collectives() && self.peers.lost.contains(&missing);
-        if !is_loss || !self.matcher.failed_contexts.insert(context) {
+        if context.is_for_collectives() && self.peers.lost.contains(&missing) {
+            self.refuse_messages(context);
+        }
+    }
+
+    /// The senders may not know of the loss, so each RTS gets a FIN, now or when it comes.
+    pub(crate) fn refuse_messages(&mut self, context: Context) {
+        if !self.matcher.failed_contexts.insert(context) {
             return;
         }
         for number in self.matcher.unexpected.by_arrival() {

@@ -36,6 +36,14 @@ impl Blocks {
     }
 }
 
+/// Ends this rank's part in every exchange of the file, after a loss that the others may not know of.
+pub(super) fn give_up(Collective { two_phase, group, hints, .. }: &Collective) {
+    let aggregators = hints.aggregators(group.ranks_by_host());
+    let is_aggregator = aggregators.contains(&group.rank());
+    let peers = if is_aggregator { Vec::from_iter(0..group.size()) } else { aggregators };
+    Messages::new(&two_phase.channel).give_up(peers);
+}
+
 /// Moves this rank's `selection`, and serves as an aggregator if it is one. Returns the bytes moved.
 pub(super) fn run(
     collective: &Collective,
@@ -102,6 +110,7 @@ pub(super) fn run(
             );
         }
         messages.wait();
+        messages.check_no_loss()?;
     }
     messages.failure.map_or(Ok(selection.length.min(messages.first_missing)), Err)
 }

@@ -1,14 +1,16 @@
-//! The messages of one exchange. A failure is noted and the exchange goes on, so that no rank is
+//! The messages of one exchange. A failure other than a loss is noted and the exchange goes on, so that no rank is
 //! left waiting; the ranks agree on the outcome at the end.
 
 use std::ops::Range;
 
 use swath_datatype::{Region, Shape};
-use swath_progress::{Channel, Handle, Kind};
+use swath_progress::{Channel, Ending, Handle, Kind};
 
-use crate::completion::wait_for;
+use crate::completion::{block_on, wait_for};
 use crate::error::{Error, ErrorClass, Result};
+use crate::io::group::lost_elsewhere;
 use crate::p2p::message;
+use crate::status::Status;
 
 const PIECE_TAG: i32 = 0;
 const DATA_TAG: i32 = 1;
@@ -42,8 +44,14 @@ impl<'a> Messages<'a> {
         Self { channel, pending: Vec::new(), first_missing: usize::MAX, failure: None }
     }
 
+    /// Keeps the first failure, unless a loss follows it.
     pub(super) fn note<T>(&mut self, result: Result<T>) -> Option<T> {
-        result.map_err(|error| self.failure.get_or_insert(error)).ok()
+        let keep = |error: Error| {
+            if self.failure.is_none() || error.class() == ErrorClass::PeerLost {
+                self.failure = Some(error);
+            }
+        };
+        result.map_err(keep).ok()
     }
 
     /// Notes that only `length` of the bytes `wanted` were in the file.
@@ -72,7 +80,10 @@ impl<'a> Messages<'a> {
             // SAFETY: the words outlive the receive.
             let region =
                 unsafe { Region::contiguous(words.as_mut_ptr().cast(), size_of_val(&words[..])) };
-            message::receive(self.channel, region, from as i32, PIECE_TAG).into_result()?;
+            let handle =
+                message::start(self.channel, Kind::Receive, region, from as i32, PIECE_TAG)?;
+            // SAFETY: the request is new.
+            unsafe { self.finish(handle) }?;
             let mut words = words.iter();
             let piece = words.next().and_then(|&next| {
                 Some(Piece { shape: Shape::decode(&mut words)?, next: next as u64 })
@@ -97,10 +108,46 @@ impl<'a> Messages<'a> {
         self.pending.extend(started.map(|handle| Pending { handle, fills, _words: Vec::new() }));
     }
 
+    /// After a loss the exchange cannot go on, since pieces are missing.
+    pub(super) fn check_no_loss(&self) -> Result<()> {
+        self.failure.clone().filter(|it| it.class() == ErrorClass::PeerLost).map_or(Ok(()), Err)
+    }
+
+    /// Each of `peers` may wait for one piece and for one block's data from this rank, and gets a
+    /// notice in place of both. What they send from now on is discarded.
+    pub(super) fn give_up(&mut self, peers: Vec<usize>) {
+        self.channel.refuse_messages();
+        for (peer, tag) in
+            peers.into_iter().flat_map(|it| [(it as u32, PIECE_TAG), (it as u32, DATA_TAG)])
+        {
+            let started = self.channel.start_failure_notice(0, peer, tag).ok();
+            self.pending.extend(started.map(|handle| Pending {
+                handle,
+                fills: None,
+                _words: Vec::new(),
+            }));
+        }
+        self.wait();
+    }
+
+    /// # Safety
+    /// The caller holds the request, which is of this channel.
+    unsafe fn finish(&self, handle: Handle) -> Result<Status> {
+        // SAFETY: the caller's promise, and the request has finished once `block_on` returns.
+        let (outcome, completion) = unsafe {
+            block_on(self.channel, handle);
+            (self.channel.engine.table().outcome(handle), wait_for(self.channel, handle))
+        };
+        if matches!(outcome.ending, Ending::Notice(_)) {
+            return Err(lost_elsewhere());
+        }
+        completion.into_result()
+    }
+
     pub(super) fn wait(&mut self) {
         while let Some(Pending { handle, fills, _words }) = self.pending.pop() {
             // SAFETY: the request is ours, and has just left the list.
-            let status = self.note(unsafe { wait_for(self.channel, handle) }.into_result());
+            let status = self.note(unsafe { self.finish(handle) });
             if let Some((wanted, status)) = fills.zip(status) {
                 self.found(wanted, status.packed_size());
             }

@@ -24,7 +24,7 @@ use super::independent::{self, BYTES_PER_CALL};
 use super::locks::Guarded;
 use super::mode::Direction;
 use super::view::Selection;
-use crate::error::Result;
+use crate::error::{ErrorClass, Result};
 use aggregator::Buffers;
 
 /// What a file keeps between collective accesses.
@@ -80,9 +80,17 @@ impl Collective<'_> {
     ) -> Result<()> {
         // Blocks cannot cut up bytes that do not ascend, so such a rank makes its own calls.
         let offered = if selection.ascends() { selection } else { selection.part(0..0) };
-        if let Some(spans) = self.plan(offered, is_last)? {
+        let exchanged = self.plan(offered, is_last).and_then(|spans| {
+            let Some(spans) = spans else { return Ok(None) };
             self.two_phase.has_written.fetch_or(self.direction == Direction::Write, Relaxed);
-            *moved = self.group.agree(exchange::run(self, &spans, offered, memory))?;
+            exchange::run(self, &spans, offered, memory).map(Some)
+        });
+        // A loss may fail the plan on some ranks only, so all agree even if they have no exchange.
+        if exchanged.as_ref().is_err_and(|error| error.class() == ErrorClass::PeerLost) {
+            exchange::give_up(self);
+        }
+        if let Some(length) = self.group.agree(exchanged)? {
+            *moved = length;
             if selection.ascends() {
                 return Ok(());
             }
