@@ -47,13 +47,14 @@ pub(super) struct Transfer {
     pub(super) effect: Effect,
     pub(super) operand: Region,
     pub(super) result: Region,
-    /// Where the target buffer is, if it is to be tried without the target's help.
+    /// Where the target buffer is, if it is to be tried by RDMA.
     pub(super) remote: Option<RemoteKey>,
 }
 
 pub(super) enum Work {
     Control(Control),
-    Check(Blocks),
+    /// Unless the region is empty, it gets the key of the one block.
+    Check(Blocks, Region),
     Transfer(Transfer),
 }
 
@@ -97,10 +98,11 @@ impl Batch {
                     Record::Control(*control).encode(&mut self.bytes);
                     (None, 0)
                 }
-                Work::Check(blocks) => {
+                Work::Check(blocks, key) => {
                     let block = blocks.next(usize::MAX).expect("an operation is not empty");
-                    Record::Check(block).encode(&mut self.bytes);
-                    (None, blocks.left())
+                    let wants_key = !key.is_empty();
+                    Record::Check { block, wants_key }.encode(&mut self.bytes);
+                    (wants_key.then(|| (key.clone(), 0..key.len())), blocks.left())
                 }
                 Work::Transfer(transfer) => {
                     let Some(piece) = self.add_piece(transfer, room) else { return false };

@@ -3,25 +3,37 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use swath_datatype::{Basic, Type};
+use swath_datatype::{Basic, Region, Type};
 use swath_progress::Handle;
-use swath_transport::net::RemoteKey;
+use swath_transport::net::{Direction, RemoteKey};
 
 use super::access::{Access, Target};
 use super::batch::{DATA_LIMIT, SharedRequest, Transfer, Work};
 use super::blocks::Blocks;
-use super::link::Stage;
+use super::link::{Stage, local_end};
 use super::raw_window::{Flavor, RawWindow};
 use super::segment::Entry;
 use super::waiting::check_present;
-use super::wire::outside;
+use super::wire::{decode_key, encode_key, outside};
 use crate::completion::external::Completer;
 use crate::completion::wait_for;
 use crate::error::{Error, ErrorClass, Result};
 
-/// Within a host, a shorter put or get on a created window is faster in a batch than by cross-memory
-/// attach (row put-created).
+/// Within a host, a run of shorter puts and gets is faster in a batch than by cross-memory attach,
+/// which costs a system call each.
 const ATTACH_FROM: usize = 4096;
+/// So many go by attach all the same, since they cost less than the batch's round trip (row
+/// put-created/8).
+const SHORT_COPIES_PER_FLUSH: u32 = 3;
+
+/// Where a target buffer lies, once it is known to be in the window.
+#[derive(Clone, Copy)]
+struct Place {
+    /// From the start of the target's part; in a dynamic window, an address.
+    start: i64,
+    /// What its target has said of a buffer in a dynamic window: that it is attached, and its key.
+    answer: Option<Option<RemoteKey>>,
+}
 
 impl RawWindow {
     /// The operation completes by the next synchronisation.
@@ -62,66 +74,98 @@ impl RawWindow {
         if access.length == 0 {
             return Ok(());
         }
-        let start = match self.flavor {
-            Flavor::Dynamic => self.check_attached(rank as u32, access.target, access.length)?,
-            _ => locate(rank, entry, access.target)?,
+        let place = match self.flavor {
+            Flavor::Dynamic => self.check_attached(rank as u32, &access)?,
+            _ => Place { start: locate(rank, entry, access.target)?, answer: None },
         };
         let (Some(base), Some(member)) = (self.base_of(rank, entry), entry.member()) else {
-            self.send(rank as u32, start, access, request);
+            self.send(rank as u32, place, access, request);
             return Ok(());
         };
         let Access { target: Target { datatype, count, .. }, effect, operand, result, .. } =
             &access;
+        let base = base.wrapping_offset(place.start as isize);
         // SAFETY: the bytes have been found to lie in the target's part of the window.
-        let target = unsafe { datatype.region(base.wrapping_offset(start as isize), *count) }?;
-        let lock = || self.segment.accumulate_lock(member).lock(self.channel.engine);
-        let _guard = effect.is_atomic().then(lock);
-        effect.apply(&target, operand, result);
+        let target = unsafe { datatype.region(base, *count) }?;
+        self.member.apply(member, effect, &target, [operand, result]);
         Ok(())
     }
 
     #[inline(never)]
-    fn send(&self, rank: u32, start: i64, access: Access, request: Option<Arc<SharedRequest>>) {
+    fn send(&self, rank: u32, place: Place, access: Access, request: Option<Arc<SharedRequest>>) {
         let Access { target, effect, operand, result, length } = access;
-        let blocks = Blocks::new(target.datatype, start, length, effect.unit(length));
-        let entry = &self.segment.table()[rank as usize];
-        let mut guard = None;
-        let is_reachable = match entry.member() {
-            _ if effect.is_atomic() => false,
-            Some(member) if self.flavor == Flavor::Created && length >= ATTACH_FROM => {
-                // The copy is made as it is issued, and the target must keep its memory meanwhile.
-                guard = Some(self.segment.accumulate_lock(member).lock(self.channel.engine));
-                !self.segment.is_withdrawn(member).load(Relaxed)
-            }
-            Some(_) => false,
-            None => entry.key != Entry::NO_KEY,
-        };
-        let offset = blocks.as_run().filter(|_| is_reachable);
-        let remote =
-            offset.map(|it| RemoteKey { address: entry.place + it as u64, key: entry.key });
+        let blocks = Blocks::new(target.datatype, place.start, length, effect.unit(length));
+        let entry = &self.member.segment.table()[rank as usize];
+        let is_located = self.flavor != Flavor::Dynamic || place.answer.is_some();
+        let run = blocks.as_run().filter(|_| is_located && !effect.is_atomic());
+        let address = run.map(|start| entry.place.wrapping_add(start as u64));
+        if let Some((member, address)) = entry.member().zip(address)
+            && let Some(local) = local_end(&operand, &result, length)
+            && self.copy_by_attach((rank, member), address, local)
+        {
+            return;
+        }
+        let remote = address
+            .filter(|_| entry.member().is_none())
+            .and_then(|address| place.answer.unwrap_or_else(|| decode_key([address, entry.key])));
         let transfer = Transfer { blocks, effect, operand, result, remote };
-        let is_backlogged = self.links.issue(rank, Work::Transfer(transfer), request);
-        drop(guard);
-        if is_backlogged {
+        if self.links.issue(rank, Work::Transfer(transfer), request) {
             self.links.wait_for_room(rank);
         }
     }
 
+    /// False if the bytes have to go in a batch.
+    fn copy_by_attach(
+        &self,
+        (rank, member): (u32, usize),
+        address: u64,
+        (direction, local): (Direction, Region),
+    ) -> bool {
+        if local.len() < ATTACH_FROM {
+            let copies = self.short_copies.load(Relaxed);
+            if copies >= SHORT_COPIES_PER_FLUSH {
+                return false;
+            }
+            self.short_copies.store(copies + 1, Relaxed);
+        }
+        let Some(_guard) = self.member.hold_memory_of(member) else { return false };
+        // SAFETY: the bytes lie in the target's part of the window, which the guard makes it keep.
+        unsafe { self.channel.copy_by_attach(direction, &local, (rank, address)) }
+    }
+
     /// Only the target knows what it has attached. It judges each record as that comes, so an
-    /// operation of several records asks first, lest it be half done. Returns the address.
+    /// operation of several records asks first, lest it be half done.
     #[inline(never)]
-    fn check_attached(&self, rank: u32, target: Target, length: usize) -> Result<i64> {
-        let mut blocks = Blocks::new(target.datatype, target.displacement, length, Basic::Byte);
+    fn check_attached(&self, rank: u32, access: &Access) -> Result<Place> {
+        let (start, length) = (access.target.displacement, access.length);
+        let mut blocks = Blocks::new(access.target.datatype, start, length, Basic::Byte);
         if rank == self.channel.rank {
             let mut all = std::iter::from_fn(|| blocks.next(usize::MAX));
             if !self.server.with_exposed(|it| all.all(|block| it.holds(block, &Type::BYTE))) {
                 return Err(outside(rank));
             }
         } else if length > DATA_LIMIT || blocks.as_run().is_none() {
-            self.links.issue(rank, Work::Check(blocks), None);
-            self.links.flush(rank..=rank, Stage::Remote)?;
+            let is_remote = self.member.segment.table()[rank as usize].member().is_none();
+            let wants_key = is_remote && blocks.as_run().is_some() && !access.effect.is_atomic();
+            let mut key = encode_key(None);
+            let wanted = if wants_key { size_of_val(&key) } else { 0 };
+            // SAFETY: the key outlives the request, which is over when this returns.
+            let region = unsafe { Region::contiguous(key.as_mut_ptr().cast(), wanted) };
+            self.ask(rank, Work::Check(blocks, region))?;
+            return Ok(Place { start, answer: Some(decode_key(key)) });
         }
-        Ok(target.displacement)
+        Ok(Place { start, answer: None })
+    }
+
+    /// Returns once the target has answered. A request keeps the error from another thread's flush.
+    fn ask(&self, rank: u32, work: Work) -> Result<()> {
+        let request = Completer::launch(&self.channel, |completer| {
+            completer.set_subrequests(&self.links);
+            self.links.issue(rank, work, Some(SharedRequest::new(completer)));
+            Ok(())
+        })?;
+        // SAFETY: the request is new, and of that channel.
+        unsafe { wait_for(&self.channel, request) }.into_result().map(drop)
     }
 }
 

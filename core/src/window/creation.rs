@@ -7,7 +7,6 @@ use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -16,9 +15,11 @@ use rustix::process::{Resource, getrlimit};
 use super::exposed::Exposed;
 use super::hints::Hints;
 use super::links::Links;
+use super::member::Member;
 use super::raw_window::{Flavor, RawWindow};
 use super::segment::{Entry, Geometry, Segment};
 use super::server::Server;
+use super::wire::encode_key;
 use crate::communicator::creation::duplicate;
 use crate::error::{Error, ErrorClass, Result};
 use crate::handler::{ErrorHandler, Reporter};
@@ -101,7 +102,7 @@ impl RawWindow {
             Entry { size, unit, place: offset.unwrap_or(address), key: Entry::NO_KEY, member }
         };
         let own = entry(communicator.rank());
-        let member = own.member().expect("a rank is on its own host");
+        let position = own.member().expect("a rank is on its own host");
         // SAFETY: the server keeps the segment, and the caller vouches for the program's memory.
         let exposed = unsafe {
             match flavor {
@@ -119,19 +120,19 @@ impl RawWindow {
         let context = parent.context.derive(hasher.finish());
         let channel =
             parent.engine.channel(context, parent.members.clone(), parent.rank, reporter)?;
-        let segment = Arc::new(segment);
+        let member = Member { segment: segment.into(), position, engine: channel.engine };
         let window = Self {
             is_served: cards.len() > if flavor.is_allocated() { members.len() } else { 1 },
-            server: Server::new(channel.clone(), segment.clone(), member, exposed),
+            server: Server::new(channel.clone(), member.clone(), exposed),
             links: Links::new(channel.clone()),
             epochs: Default::default(),
             syncs: 0.into(),
+            short_copies: 0.into(),
             closing: duplicate(&communicator)?,
             is_lingering: false.into(),
             communicator,
             channel,
             flavor,
-            segment,
             member,
             hints,
         };
@@ -143,16 +144,16 @@ impl RawWindow {
             }
             (entry, _) => entry,
         };
-        if member == 0 {
+        if position == 0 {
             // SAFETY: the other members read it only after the collective that follows.
-            unsafe { window.segment.fill_table((0..cards.len()).map(with_key)) };
+            unsafe { window.member.segment.fill_table((0..cards.len()).map(with_key)) };
         }
         Ok(window)
     }
 
     /// Collective. Every rank's address and key for RDMA.
     fn exchange_keys(&self) -> Result<Vec<[u64; 2]>> {
-        let own = self.server.register().map_or([0, Entry::NO_KEY], |it| [it.address, it.key]);
+        let own = encode_key(self.server.register());
         let mut keys = vec![own; self.communicator.size()];
         self.communicator.all_gather(&[own], &mut keys).map(|()| keys)
     }

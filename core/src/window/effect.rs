@@ -45,13 +45,27 @@ impl Accumulator {
 }
 
 impl Effect {
-    /// Whether it must hold the target's accumulate lock.
+    /// Whether it must be atomic against the others of which this is true.
     #[inline]
     pub(super) fn is_atomic(&self) -> bool {
         !matches!(self, Self::Copy)
     }
 
+    #[inline]
+    pub(super) fn adds_integers(&self) -> bool {
+        use Basic::*;
+        matches!(
+            self,
+            Self::Accumulate(Accumulator {
+                operation: Predefined::Sum,
+                unit: I32 | I64 | U32 | U64 | Long | UnsignedLong,
+                ..
+            })
+        )
+    }
+
     /// The type of the elements that must not be cut in two.
+    #[inline]
     pub(super) fn unit(&self, length: usize) -> Basic {
         match self {
             Self::Copy => Basic::Byte,
@@ -86,7 +100,7 @@ impl Effect {
     }
 
     #[inline(always)]
-    fn update(&self, target: &Region, operand: &Region) {
+    pub(super) fn update(&self, target: &Region, operand: &Region) {
         match *self {
             Self::Accumulate(Accumulator { kernel: Some(kernel), unit, .. }) => {
                 combine(kernel, unit, target, operand)

@@ -26,10 +26,12 @@ impl Exposed {
         Self { base: base.expose_provenance(), ranges: [(0, size)].into(), ..Self::default() }
     }
 
-    /// What [`Exposed::whole`] was given, unless that is empty.
-    pub(super) fn as_whole(&self) -> Option<(*mut u8, usize)> {
-        let size = *self.ranges.get(&0).filter(|&&size| size > 0)?;
-        Some((with_exposed_provenance_mut(self.base), size))
+    /// The one range that holds all these bytes: its start, its memory and its length.
+    pub(super) fn range_of(&self, bytes: Range<i128>) -> Option<(usize, *mut u8, usize)> {
+        let (&start, &length) =
+            self.ranges.range(..=usize::try_from(bytes.start).ok()?).next_back()?;
+        let memory = with_exposed_provenance_mut(self.base + start);
+        (bytes.end <= start as i128 + length as i128).then_some((start, memory, length))
     }
 
     /// For a dynamic window, which starts as the default.
@@ -50,17 +52,18 @@ impl Exposed {
         Ok(())
     }
 
-    pub(super) fn detach(&mut self, start: usize) -> Result<()> {
+    /// False if the range was empty.
+    pub(super) fn detach(&mut self, start: usize) -> Result<bool> {
         match self.empty.remove(&start) {
             Some(1) => {}
             Some(count) => _ = self.empty.insert(start, count - 1),
-            None if self.ranges.remove(&start).is_some() => {}
+            None if self.ranges.remove(&start).is_some() => return Ok(true),
             None => {
                 let cause = format!("no memory is attached at {start:#x}");
                 return Err(Error::new(ErrorClass::Argument, cause));
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     /// The bytes may lie in several ranges, if those adjoin.

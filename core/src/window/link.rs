@@ -46,6 +46,18 @@ fn finalized() -> Error {
     Error::new(ErrorClass::Other, "Swath has been finalized")
 }
 
+/// The origin's `length` bytes of a put or a get, if they are adjacent.
+#[inline]
+pub(super) fn local_end(
+    operand: &Region,
+    result: &Region,
+    length: usize,
+) -> Option<(Direction, Region)> {
+    let (direction, local) =
+        if result.is_empty() { (Direction::Put, operand) } else { (Direction::Get, result) };
+    Some((direction, local.if_contiguous()?.part(0..length)))
+}
+
 struct Sent {
     batch: Batch,
     receive: Handle,
@@ -158,10 +170,8 @@ impl Link {
         else {
             return None;
         };
-        let (direction, local) =
-            if result.is_empty() { (Direction::Put, operand) } else { (Direction::Get, result) };
-        let local = local.if_contiguous()?.part(0..blocks.left());
-        if direction == Direction::Put && !channel.shares_memory_with(self.target) {
+        let (direction, local) = local_end(operand, result, blocks.left())?;
+        if direction == Direction::Put {
             self.last_written = Some(*remote);
         }
         // SAFETY: the target buffer has been found to lie in the target's part of the window.

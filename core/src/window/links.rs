@@ -63,7 +63,7 @@ impl Links {
             )
         });
         let urgency = match work {
-            Work::Control(_) => Urgency::Now,
+            Work::Control(_) | Work::Check(..) => Urgency::Now,
             _ if request.is_some() => Urgency::Soon,
             _ => Urgency::Later,
         };

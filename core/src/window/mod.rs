@@ -5,9 +5,10 @@
 //! | Module | Job |
 //! |---|---|
 //! | `hints`, `epochs` | A window's info keys, and which calls its open epochs allow |
-//! | `effect`, `access` | What an operation does to memory, and the checks of its arguments |
+//! | `effect`, `atomic`, `access` | What an operation does to memory, and the checks of its arguments |
 //! | `waiting`, `spin_lock`, `lock` | The locks in memory that a host's ranks share |
 //! | `segment` | That memory: the table of ranks, the locks, and allocated windows |
+//! | `member` | Accesses within a host, and what keeps them atomic |
 //! | `blocks`, `wire` | Active messages: operations cut into records, many to a batch |
 //! | `exposed`, `remote_locks`, `server` | A target's side of them |
 //! | `batch`, `link`, `links` | An origin's side of them |
@@ -17,6 +18,7 @@
 
 pub(crate) mod access;
 mod active_target;
+mod atomic;
 mod batch;
 mod blocks;
 mod communication;
@@ -28,6 +30,7 @@ mod hints;
 mod link;
 mod links;
 pub(crate) mod lock;
+mod member;
 #[cfg(test)]
 mod model;
 mod passive_target;

@@ -14,6 +14,7 @@ use super::effect::{Accumulator, Effect};
 use super::exposed::Exposed;
 use super::link::Stage;
 use super::links::Links;
+use super::member::Member;
 use super::raw_window::EVERY_RANK;
 use super::segment::Segment;
 use super::server::Server;
@@ -53,7 +54,8 @@ impl Job {
             let base = memory[MARGIN..].as_mut_ptr().cast();
             // SAFETY: the job stops its servers before it frees their memory.
             let exposed = unsafe { Exposed::whole(base, 4 * RANKS * SHARE) };
-            let server = Server::new(channel.clone(), Arc::new(segment), 0, exposed);
+            let member = Member { segment: segment.into(), position: 0, engine: channel.engine };
+            let server = Server::new(channel.clone(), member, exposed);
             server.start().map(|()| server).unwrap()
         };
         let servers = channels.iter().zip(&mut memory).map(serve).collect();

@@ -86,8 +86,8 @@ impl RawWindow {
     /// The target's lock, if it is in this host's segment.
     #[inline]
     fn near_lock(&self, target: u32) -> Option<Lock<'_>> {
-        let member = self.segment.table()[target as usize].member()?;
-        Some(self.segment.window_lock(member, self.channel.engine))
+        let member = self.member.segment.table()[target as usize].member()?;
+        Some(self.member.segment.window_lock(member, self.channel.engine))
     }
 
     #[inline]
@@ -95,20 +95,24 @@ impl RawWindow {
         let Some(lock) = self.near_lock(target) else {
             return self.acquire_by_message(target, kind);
         };
-        lock.request(self.member, kind);
-        if lock.is_held_by(self.member) { Ok(()) } else { self.wait_for_turn(target, lock) }
+        lock.request(self.member.position, kind);
+        if lock.is_held_by(self.member.position) {
+            Ok(())
+        } else {
+            self.wait_for_turn(target, lock)
+        }
     }
 
     #[cold]
     fn wait_for_turn(&self, target: u32, lock: Lock) -> Result<()> {
         let (engine, mut backoff) = (self.channel.engine, Backoff::default());
-        while !lock.is_held_by(self.member) {
+        while !lock.is_held_by(self.member.position) {
             // The holder may need this rank to take a message first.
             engine.poll();
             if backoff.pause() {
                 engine.check_failures();
                 check_present(&self.channel, target).inspect_err(|_| self.release(target))?;
-                self.segment.drop_lost_claims(lock);
+                self.member.segment.drop_lost_claims(lock);
                 self.recheck(target);
             }
         }
@@ -133,7 +137,7 @@ impl RawWindow {
 
     #[inline]
     fn release(&self, target: u32) {
-        match self.near_lock(target).map(|lock| lock.release(self.member)) {
+        match self.near_lock(target).map(|lock| lock.release(self.member.position)) {
             None => self.control(target, Control::Unlock),
             Some(true) => self.recheck(target),
             Some(false) => {}

@@ -11,7 +11,8 @@ use super::epochs::Epochs;
 use super::hints::Hints;
 use super::link::Stage;
 use super::links::Links;
-use super::segment::{Entry, Segment};
+use super::member::Member;
+use super::segment::Entry;
 use super::server::Server;
 use crate::collective::Collective;
 use crate::completion::wait_for;
@@ -61,9 +62,7 @@ pub struct RawWindow {
     /// Carries the window's messages, and gives its requests their handler.
     pub(super) channel: Channel,
     pub(super) flavor: Flavor,
-    pub(super) segment: Arc<Segment>,
-    /// This rank's position among the segment's members.
-    pub(super) member: usize,
+    pub(super) member: Member,
     /// Some rank needs messages to reach another. It is the same on every rank.
     pub(super) is_served: bool,
     pub(super) server: Arc<Server>,
@@ -71,6 +70,8 @@ pub struct RawWindow {
     pub(super) epochs: Epochs,
     pub(super) hints: Hints,
     pub(super) syncs: AtomicU32,
+    /// The short puts and gets by cross-memory attach since the last flush.
+    pub(super) short_copies: AtomicU32,
 }
 
 impl RawWindow {
@@ -113,7 +114,7 @@ impl RawWindow {
         fn no_such_rank(rank: usize, count: usize) -> Error {
             Error::new(ErrorClass::Rank, format!("there is no rank {rank} in a window of {count}"))
         }
-        let table = self.segment.table();
+        let table = self.member.segment.table();
         table.get(rank).ok_or_else(|| no_such_rank(rank, table.len()))
     }
 
@@ -121,7 +122,7 @@ impl RawWindow {
     #[inline(always)]
     pub(super) fn base_of(&self, rank: usize, entry: &Entry) -> Option<*mut u8> {
         match self.flavor.is_allocated() {
-            true => entry.member().map(|_| self.segment.at(entry.place)),
+            true => entry.member().map(|_| self.member.segment.at(entry.place)),
             false => (rank == self.rank())
                 .then(|| std::ptr::with_exposed_provenance_mut(entry.place as usize)),
         }
@@ -138,7 +139,8 @@ impl RawWindow {
         if self.flavor == Flavor::Dynamic {
             return Err(Error::new(ErrorClass::WindowFlavor, "a dynamic window shares no memory"));
         }
-        let lowest = || self.segment.table().iter().position(|entry| entry.size > 0).unwrap_or(0);
+        let lowest =
+            || self.member.segment.table().iter().position(|entry| entry.size > 0).unwrap_or(0);
         let part = self.part(rank.unwrap_or_else(lowest))?;
         Ok(Part { size: part.base.map_or(0, |_| part.size), ..part })
     }
@@ -153,7 +155,7 @@ impl RawWindow {
 
     pub fn detach(&self, base: *mut u8) -> Result<()> {
         self.check_dynamic()?;
-        self.server.with_exposed(|exposed| exposed.detach(base.addr()))
+        self.server.detach(base.addr())
     }
 
     fn check_dynamic(&self) -> Result<()> {
@@ -185,7 +187,11 @@ impl RawWindow {
     /// Brings the operations that have been issued on `targets` to `stage`.
     #[inline(always)]
     pub(super) fn finish(&self, targets: RangeInclusive<u32>, stage: Stage) -> Result<()> {
-        let result = if self.is_served { self.links.flush(targets, stage) } else { Ok(()) };
+        let mut result = Ok(());
+        if self.is_served {
+            self.short_copies.store(0, Relaxed);
+            result = self.links.flush(targets, stage);
+        }
         self.sync();
         // A store to a lost rank's memory succeeds, so only this would notice the loss.
         self.channel.engine.check_failures();

@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::ptr::NonNull;
 use std::slice;
-use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
 use bytemuck::{Pod, Zeroable};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
@@ -46,11 +46,15 @@ impl Entry {
     }
 }
 
-/// A member's locks. The claims of its window lock follow.
+/// A member's locks. The claims of its window lock follow, and then, on a line that only the member
+/// writes, the count of its unlocked accesses.
 #[repr(C)]
-struct Locks {
-    accumulates: SpinLock,
-    is_withdrawn: AtomicBool,
+pub(super) struct Locks {
+    pub(super) accumulates: SpinLock,
+    /// Accumulates on the member hold that lock, and no longer use the processor's atomics.
+    pub(super) needs_lock: AtomicBool,
+    /// The member has taken its memory back.
+    pub(super) is_withdrawn: AtomicBool,
     window: LockHead,
 }
 
@@ -65,7 +69,7 @@ pub(super) struct Geometry {
 impl Geometry {
     pub(super) fn new(ranks: usize, members: usize) -> Self {
         let first_locks = (ranks * size_of::<Entry>()).next_multiple_of(LINE);
-        let locks_stride = (size_of::<Locks>() + members + 1).next_multiple_of(LINE);
+        let locks_stride = (size_of::<Locks>() + members + 1).next_multiple_of(LINE) + LINE;
         Self { ranks, members, first_locks, locks_stride }
     }
 
@@ -132,32 +136,38 @@ impl Segment {
         self.base.as_ptr().wrapping_add(offset as usize)
     }
 
+    pub(super) fn members(&self) -> &[u32] {
+        &self.members
+    }
+
     #[inline(always)]
-    fn locks(&self, member: usize) -> (&Locks, &[AtomicU8]) {
+    fn locks_at(&self, member: usize) -> NonNull<Locks> {
         let Geometry { members, first_locks, locks_stride, .. } = self.geometry;
         assert!(member < members);
-        // SAFETY: the geometry has room for these, and they are atomics that are valid as zeros.
-        unsafe {
-            let locks = self.base.add(first_locks + member * locks_stride).cast::<Locks>();
-            (locks.as_ref(), slice::from_raw_parts(locks.add(1).as_ptr().cast(), members + 1))
-        }
+        // SAFETY: the geometry has a stride for each member.
+        unsafe { self.base.add(first_locks + member * locks_stride).cast() }
     }
 
-    /// Every accumulate on a member holds this, whether its origin runs it or its target does.
     #[inline(always)]
-    pub(super) fn accumulate_lock(&self, member: usize) -> &SpinLock {
-        &self.locks(member).0.accumulates
+    pub(super) fn locks(&self, member: usize) -> &Locks {
+        // SAFETY: the locks are atomics that are valid as zeros.
+        unsafe { self.locks_at(member).as_ref() }
     }
 
-    /// Whether the member has taken its memory back. It is read and set under the accumulate lock.
-    pub(super) fn is_withdrawn(&self, member: usize) -> &AtomicBool {
-        &self.locks(member).0.is_withdrawn
+    #[inline(always)]
+    pub(super) fn unlocked_accesses(&self, member: usize) -> &AtomicU32 {
+        // SAFETY: the stride's last line is for this atomic, which is valid as zeros.
+        unsafe { self.locks_at(member).byte_add(self.geometry.locks_stride - LINE).cast().as_ref() }
     }
 
     #[inline(always)]
     pub(super) fn window_lock<'a>(&'a self, member: usize, engine: &'a Engine) -> Lock<'a> {
-        let (locks, claims) = self.locks(member);
-        Lock { head: &locks.window, claims, engine }
+        // SAFETY: the stride has room for the claims, which are atomics that are valid as zeros.
+        let claims: &[AtomicU8] = unsafe {
+            let first = self.locks_at(member).add(1).cast().as_ptr();
+            slice::from_raw_parts(first, self.geometry.members + 1)
+        };
+        Lock { head: &self.locks(member).window, claims, engine }
     }
 
     /// Ends the claims of the members that have departed.

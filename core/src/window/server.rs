@@ -3,6 +3,8 @@
 //!
 //! Nothing that an origin wrote is trusted: each block is checked against the exposed memory.
 
+use std::collections::{BTreeMap, btree_map};
+use std::ops::Range;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Wake, Waker};
@@ -12,8 +14,8 @@ use swath_progress::{ANY, Channel, Ending, Handle, Kind, Outcome};
 use swath_transport::net::{Registration, RemoteKey};
 
 use super::exposed::Exposed;
+use super::member::Member;
 use super::remote_locks::RemoteLocks;
-use super::segment::Segment;
 use super::waiting::check_present;
 use super::wire::{self, BATCH, BATCH_LIMIT, Control, DONE, GRANT, OUTSIDE, REPLY, Record};
 use crate::completion::refused;
@@ -22,17 +24,15 @@ use crate::fatal::abort;
 
 pub(super) struct Server {
     channel: Channel,
-    segment: Arc<Segment>,
-    /// This rank's position among the segment's members.
-    member: usize,
+    member: Member,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     exposed: Exposed,
-    /// Under which other hosts reach the same memory by RDMA.
-    registration: Option<Registration>,
+    /// Under which other hosts reach its ranges by RDMA, by their starts.
+    registrations: BTreeMap<usize, Registration>,
     locks: RemoteLocks,
     /// Its waker keeps the server, and so the inbox, alive.
     receive: Option<Handle>,
@@ -43,14 +43,9 @@ struct State {
 
 impl Server {
     /// It serves nobody until [`Server::start`].
-    pub(super) fn new(
-        channel: Channel,
-        segment: Arc<Segment>,
-        member: usize,
-        exposed: Exposed,
-    ) -> Arc<Self> {
+    pub(super) fn new(channel: Channel, member: Member, exposed: Exposed) -> Arc<Self> {
         let state = State { exposed, ..State::default() }.into();
-        Arc::new(Self { channel, segment, member, state })
+        Arc::new(Self { channel, member, state })
     }
 
     pub(super) fn start(self: &Arc<Self>) -> Result<()> {
@@ -62,22 +57,37 @@ impl Server {
         Ok(())
     }
 
-    /// Lets other hosts reach the exposed memory by RDMA too, if the network can.
+    /// Lets other hosts reach a window that is not dynamic by RDMA too, if the network can.
     pub(super) fn register(&self) -> Option<RemoteKey> {
-        let mut state = self.state();
-        let (base, size) = state.exposed.as_whole()?;
-        // SAFETY: the memory is exposed until `withdraw_memory`, which revokes the key.
-        state.registration = unsafe { self.channel.expose(base, size) };
-        state.registration.map(|it| it.remote_key)
+        let State { exposed, registrations, .. } = &mut *self.state();
+        self.key_for(exposed, registrations, 0..1)
+    }
+
+    /// Registers the range that holds `bytes`, unless that has been done.
+    fn key_for(
+        &self,
+        exposed: &Exposed,
+        registrations: &mut BTreeMap<usize, Registration>,
+        bytes: Range<i128>,
+    ) -> Option<RemoteKey> {
+        let (start, memory, length) = exposed.range_of(bytes.clone())?;
+        let RemoteKey { address, key } = match registrations.entry(start) {
+            btree_map::Entry::Occupied(known) => known.get().remote_key,
+            btree_map::Entry::Vacant(place) => {
+                // SAFETY: the range is exposed until `detach` or `withdraw_memory` revokes the key.
+                place.insert(unsafe { self.channel.expose(memory, length) }?).remote_key
+            }
+        };
+        Some(RemoteKey { address: address + (bytes.start as usize - start) as u64, key })
     }
 
     /// From now on, no record, device or cross-memory attach reaches this rank's memory.
     pub(super) fn withdraw_memory(&self) {
         let mut state = self.state();
-        state.registration.take().into_iter().for_each(|it| self.channel.revoke(it));
+        let registrations = std::mem::take(&mut state.registrations);
+        registrations.into_values().for_each(|it| self.channel.revoke(it));
         state.exposed = Exposed::default();
-        let _guard = self.segment.accumulate_lock(self.member).lock(self.channel.engine);
-        self.segment.is_withdrawn(self.member).store(true, SeqCst);
+        self.member.withdraw_memory();
     }
 
     /// The same, and it answers no more.
@@ -89,6 +99,15 @@ impl Server {
             // SAFETY: the receive is of this channel, and is released only under the state's lock.
             unsafe { self.channel.engine.withdraw(&self.channel, handle, Ending::Cancelled) };
         }
+    }
+
+    /// For a dynamic window. The range's key ends with it.
+    pub(super) fn detach(&self, start: usize) -> Result<()> {
+        let State { exposed, registrations, .. } = &mut *self.state();
+        if exposed.detach(start)? {
+            registrations.remove(&start).into_iter().for_each(|it| self.channel.revoke(it));
+        }
+        Ok(())
     }
 
     /// No record is served meanwhile.
@@ -134,7 +153,7 @@ impl Server {
     /// A record that makes no sense ends the reply early, which fails it and those after it.
     fn serve(
         &self,
-        State { exposed, locks, inbox, reply, .. }: &mut State,
+        State { exposed, registrations, locks, inbox, reply, .. }: &mut State,
         origin: u32,
         length: u64,
     ) {
@@ -149,7 +168,14 @@ impl Server {
                     self.control(locks, origin, control);
                     true
                 }
-                Record::Check(block) => exposed.holds(block, &Type::BYTE),
+                Record::Check { block, wants_key } => {
+                    let is_inside = exposed.holds(block, &Type::BYTE);
+                    if is_inside && wants_key {
+                        let key = self.key_for(exposed, registrations, block.span(&Type::BYTE));
+                        reply.extend(bytemuck::bytes_of(&wire::encode_key(key)));
+                    }
+                    is_inside
+                }
                 Record::Access { block, unit, effect, fetches, .. } => {
                     exposed.with(block, &Type::basic(unit), |target| {
                         reply.resize(reply.len() + if fetches { target.len() } else { 0 }, 0);
@@ -160,9 +186,8 @@ impl Server {
                                 Region::contiguous(operand.as_ptr().cast_mut(), operand.len());
                             (operand, Region::contiguous(result.as_mut_ptr(), result.len()))
                         };
-                        let lock = self.segment.accumulate_lock(self.member);
-                        let _guard = effect.is_atomic().then(|| lock.lock(self.channel.engine));
-                        effect.apply(target, &operand, &result);
+                        let own = self.member.position;
+                        self.member.apply(own, &effect, target, [&operand, &result]);
                     })
                 }
             };
@@ -174,14 +199,14 @@ impl Server {
 
     fn control(&self, locks: &mut RemoteLocks, origin: u32, control: Control) {
         let channel = &self.channel;
-        let lock = self.segment.window_lock(self.member, channel.engine);
+        let lock = self.member.segment.window_lock(self.member.position, channel.engine);
         match control {
             Control::Lock(kind) => locks.request(origin, kind),
             Control::Unlock => locks.release(origin),
             Control::Recheck if channel.engine.departures.is_empty() => {}
             Control::Recheck => {
                 locks.forget(|origin| check_present(channel, origin).is_err());
-                self.segment.drop_lost_claims(lock);
+                self.member.segment.drop_lost_claims(lock);
             }
         }
         locks.advance(lock, |origin| wire::signal(channel, origin, GRANT).unwrap_or_else(give_up));

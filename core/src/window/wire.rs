@@ -6,10 +6,12 @@
 use bytemuck::{Pod, Zeroable, bytes_of, pod_read_unaligned};
 use swath_datatype::{Basic, Predefined, Region, Type};
 use swath_progress::{Channel, Kind};
+use swath_transport::net::RemoteKey;
 
 use super::blocks::Block;
 use super::effect::{Accumulator, COMPARED_BYTES, Effect};
 use super::lock::LockKind;
+use super::segment::Entry;
 use crate::completion::refused;
 use crate::error::{Error, ErrorClass, Result};
 
@@ -40,8 +42,11 @@ pub(super) enum Control {
 
 pub(super) enum Record {
     Control(Control),
-    /// Only asks whether the block is in the window.
-    Check(Block),
+    /// Only asks whether the block is in the window, and perhaps for its key for RDMA.
+    Check {
+        block: Block,
+        wants_key: bool,
+    },
     Access {
         block: Block,
         unit: Basic,
@@ -84,8 +89,8 @@ impl Record {
             Self::Control(Control::Lock(LockKind::Exclusive)) => LOCK_EXCLUSIVE,
             Self::Control(Control::Unlock) => UNLOCK,
             Self::Control(Control::Recheck) => RECHECK,
-            Self::Check(block) => {
-                head.block = block;
+            Self::Check { block, wants_key } => {
+                (head.block, head.flags) = (block, u8::from(wants_key) * FETCHES);
                 CHECK
             }
             Self::Access { block, unit, effect, updates, fetches } => {
@@ -113,13 +118,14 @@ impl Record {
             pod_read_unaligned(batch.split_off(..HEAD)?);
         let unit = *Basic::ALL.get(usize::from(unit))?;
         let size = block.packed_size(&Type::basic(unit));
+        let (updates, fetches) = (flags & UPDATES != 0, flags & FETCHES != 0);
         let control = |control| Some((Self::Control(control), &[][..]));
         let effect = match kind {
             LOCK_SHARED => return control(Control::Lock(LockKind::Shared)),
             LOCK_EXCLUSIVE => return control(Control::Lock(LockKind::Exclusive)),
             UNLOCK => return control(Control::Unlock),
             RECHECK => return control(Control::Recheck),
-            CHECK => return size.map(|_| (Self::Check(block), &[][..])),
+            CHECK => return size.map(|_| (Self::Check { block, wants_key: fetches }, &[][..])),
             COPY => Effect::Copy,
             ACCUMULATE => {
                 let operation = *Predefined::ALL.get(usize::from(operation))?;
@@ -130,11 +136,19 @@ impl Record {
             }
             _ => return None,
         };
-        let (updates, fetches) = (flags & UPDATES != 0, flags & FETCHES != 0);
         let size = size.filter(|&size| size <= BATCH_LIMIT)?;
         let operand = batch.split_off(..if updates { size } else { 0 })?;
         Some((Self::Access { block, unit, effect, updates, fetches }, operand))
     }
+}
+
+/// An address and its key, as ranks tell them to each other.
+pub(super) fn encode_key(key: Option<RemoteKey>) -> [u64; 2] {
+    key.map_or([0, Entry::NO_KEY], |it| [it.address, it.key])
+}
+
+pub(super) fn decode_key([address, key]: [u64; 2]) -> Option<RemoteKey> {
+    (key != Entry::NO_KEY).then_some(RemoteKey { address, key })
 }
 
 /// Sends `bytes` without waiting, and leaves the vector empty. This runs no waker.

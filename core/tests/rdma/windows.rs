@@ -45,3 +45,40 @@ fn a_put_and_a_get_need_no_copy_and_complete_while_their_target_is_stopped() {
     assert_eq!(stats.of(0, "window_rdma_bounced_bytes"), 8 + 2);
     assert!((0..2).all(|rank| stats.of(rank, "copied_bytes") < 4096), "{}", stats.0);
 }
+
+/// The second round finds the same address attached anew, under another key.
+#[test]
+fn a_long_put_and_get_on_a_dynamic_window_need_no_copy() {
+    use swath::raw::window::{Access, Arguments, Flavor, LockKind, RawWindow, Stage, Target};
+    use swath::raw::{Region, Type};
+    let stats = job(ranks(2), |world| {
+        let none = Ok(Arguments { base: std::ptr::null_mut(), size: 0, unit: 1 });
+        let (mut memory, mut found) = (vec![0; MIB + 8], vec![0; MIB]);
+        let mut address = [memory.as_ptr().addr() as i64 + 8];
+        world.broadcast(&mut address, 1).unwrap();
+        let target =
+            Target { rank: Some(1), displacement: address[0], count: MIB, datatype: &Type::BYTE };
+        // SAFETY: the buffers are left alone until each epoch has ended.
+        unsafe {
+            let window = RawWindow::new(world, Flavor::Dynamic, none, None).unwrap();
+            for seed in 0..2 {
+                let mut sent = pattern(seed, MIB);
+                window.attach(memory.as_mut_ptr(), memory.len()).and(world.barrier()).unwrap();
+                if world.rank() == 0 {
+                    let [from, into] =
+                        [&mut sent, &mut found].map(|it| Region::contiguous(it.as_mut_ptr(), MIB));
+                    window.lock(Some(1), LockKind::Shared, false).unwrap();
+                    window.issue(Access::put(from, target).unwrap()).unwrap();
+                    window.flush(Some(1), Stage::Remote).unwrap();
+                    window.issue(Access::get(into, target).unwrap()).unwrap();
+                    window.unlock(Some(1)).unwrap();
+                }
+                world.barrier().and(window.detach(memory.as_mut_ptr())).unwrap();
+                assert!(sent == if world.rank() == 0 { &found[..] } else { &memory[8..] });
+            }
+            window.free().unwrap();
+        }
+    });
+    assert_eq!(stats.of(0, "window_rdma_bytes"), 2 * (2 * MIB + 1));
+    assert!((0..2).all(|rank| stats.of(rank, "copied_bytes") < 4096), "{}", stats.0);
+}

@@ -78,6 +78,31 @@ fn mixed_atomics_on_one_wide_word_lose_nothing() {
     });
 }
 
+/// Single words take the processor's atomics, until the long accumulate makes them take the lock.
+#[test]
+fn a_long_accumulate_loses_nothing_of_the_atomics_that_it_meets() {
+    const LENGTH: usize = 1000;
+    on_ranks(3, |world| {
+        for round in 0..6 {
+            let window = Window::<u64>::allocate(world, LENGTH).unwrap();
+            let all = window.lock_all(|epoch| {
+                for step in 0..30 {
+                    epoch.fetch_and(1, &Reduction::sum(), 0, LENGTH - 1)?;
+                    epoch.fetch_and(step + 1, &Reduction::max(), 0, 0)?;
+                    if (world.rank(), step) == (round % 3, 15) {
+                        epoch.accumulate(&[1; LENGTH - 1], &Reduction::sum(), 0, 1)?;
+                    }
+                }
+                Ok(())
+            });
+            all.and(world.barrier()).unwrap();
+            let found = contents(&window, 0);
+            assert_eq!([found[0], found[1], found[LENGTH - 1]], [30, 1, 91]);
+            window.free().unwrap();
+        }
+    });
+}
+
 #[test]
 fn a_get_and_a_message_complete_in_one_wait() {
     on_ranks(2, |world| {

@@ -2,6 +2,7 @@
 
 use swath_datatype::Region;
 use swath_transport::net::{Direction, Memory, Registration, RemoteKey};
+use swath_transport::shm::Ends;
 
 use super::{Channel, Refusal};
 use crate::request::{Handle, Kind};
@@ -27,9 +28,24 @@ impl Channel {
             .for_each(|it| it.revoke(registration.id));
     }
 
-    /// Starts a put or get of a contiguous region that is not empty. Within the host, `remote` is
-    /// the member's own address. The request is cancelled if the bytes cannot go without the member's
-    /// help, and otherwise finishes when they have arrived. This runs no waker.
+    /// Makes a put or get of a contiguous region by cross-memory attach. False if that is refused.
+    ///
+    /// # Safety
+    /// The member has exposed as many bytes at `address`.
+    pub unsafe fn copy_by_attach(
+        &self,
+        direction: Direction,
+        region: &Region,
+        (member, address): (u32, u64),
+    ) -> bool {
+        let own = region.as_contiguous().expect("the caller checked");
+        let ends = Ends { own, peer: address, length: region.len() };
+        // SAFETY: the caller's promise, and the region's maker vouched for our end.
+        unsafe { self.lane.enter().copy_by_attach(self.members.job_rank(member), direction, ends) }
+    }
+
+    /// Starts a put or get of a contiguous region that is not empty. The request is cancelled if the
+    /// bytes cannot go by RDMA, and otherwise finishes when they have arrived. This runs no waker.
     ///
     /// # Safety
     /// The member has exposed as many bytes at `remote`.

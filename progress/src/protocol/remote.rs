@@ -1,5 +1,5 @@
 //! Puts and gets that need no work from their target: by RDMA on a network, and by cross-memory
-//! attach within a host. One that cannot go that way ends as cancelled, with its buffers still valid.
+//! attach within a host. A request that cannot go that way ends as cancelled, with its buffers still valid.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ptr::NonNull;
@@ -175,25 +175,31 @@ impl Protocol {
         remote: RemoteKey,
     ) {
         let Self { peers, completions, remote: accesses, .. } = self;
-        let (peer, region) = (request.operation().destination(), &request.operation().region);
-        let may_attach = peers.job.has_cross_memory;
-        match &mut peers.get(peer).route {
-            Route::Network(_) => {
-                let number =
-                    accesses.all.insert(Access { request, direction, remote, bounce: None });
-                accesses.waiting.entry(peer).or_default().push_back(number);
-                accesses.start_waiting(peers, completions);
-                peers.note_sent_on_network();
-            }
-            Route::Shared(sender) if may_attach => {
-                let own = region.as_contiguous().expect("the caller checked");
-                let ends = Ends { own, peer: remote.address, length: region.len() };
-                // SAFETY: the region is the request's, and the peer has exposed its end.
-                let is_copied = unsafe { sender.cross_memory().copy_whole(direction, ends) };
-                is_copied.then(|| accesses.count(true, ends.length));
-                completions.end(request, if is_copied { Ending::Done } else { Ending::Cancelled });
-            }
-            _ => completions.end(request, Ending::Cancelled),
+        let peer = request.operation().destination();
+        if !matches!(peers.get(peer).route, Route::Network(_)) {
+            return completions.end(request, Ending::Cancelled);
         }
+        let number = accesses.all.insert(Access { request, direction, remote, bounce: None });
+        accesses.waiting.entry(peer).or_default().push_back(number);
+        accesses.start_waiting(peers, completions);
+        peers.note_sent_on_network();
+    }
+
+    /// False if the kernel refuses, or if the peer is not reached through shared memory.
+    ///
+    /// # Safety
+    /// Our end may be accessed in that direction, and the peer has exposed its end.
+    pub(crate) unsafe fn copy_by_attach(
+        &mut self,
+        peer: Rank,
+        direction: Direction,
+        ends: Ends,
+    ) -> bool {
+        let may_attach = self.peers.job.has_cross_memory;
+        let Route::Shared(sender) = &mut self.peers.get(peer).route else { return false };
+        // SAFETY: the caller's promise.
+        let is_copied = may_attach && unsafe { sender.cross_memory().copy_whole(direction, ends) };
+        is_copied.then(|| self.remote.count(true, ends.length));
+        is_copied
     }
 }

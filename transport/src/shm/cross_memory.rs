@@ -8,6 +8,7 @@ use std::io::ErrorKind;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::{Duration, Instant};
 
 use libc::iovec;
 
@@ -17,6 +18,8 @@ use crate::net::Direction;
 const LEAST_PIECE: usize = 32 << 10;
 /// A longer one would leave one core idle for too long at the end.
 const MOST_PIECE: usize = 256 << 10;
+/// Too short for a process to end, be reaped, and have its id given to another.
+const PROBE_LASTS: Duration = Duration::from_micros(100);
 
 /// Proves which process a process id names, which containers and the reuse of ids put in doubt.
 #[derive(Debug, Clone, Copy)]
@@ -58,6 +61,8 @@ pub struct CrossMemory {
     peer: Identity,
     /// `None` until the first probe.
     is_allowed: Option<bool>,
+    /// When a probe for a put last succeeded.
+    probed: Option<Instant>,
     incoming: NonNull<Pieces>,
     outgoing: NonNull<Pieces>,
     copies: u32,
@@ -67,7 +72,7 @@ impl CrossMemory {
     /// # Safety
     /// Both pointers outlive the result. The peer has the same two, the other way round.
     pub(super) unsafe fn new(peer: Identity, [incoming, outgoing]: [NonNull<Pieces>; 2]) -> Self {
-        Self { peer, is_allowed: None, incoming, outgoing, copies: 0 }
+        Self { peer, is_allowed: None, probed: None, incoming, outgoing, copies: 0 }
     }
 
     fn pieces<'shared>(&self) -> [&'shared Pieces; 2] {
@@ -139,8 +144,17 @@ impl CrossMemory {
             // SAFETY: the caller's promise.
             Direction::Get => unsafe { self.read_piece(ends) },
             // SAFETY: as above, and the probe shows that the id still names the peer.
-            Direction::Put => self.probe() && unsafe { self.write_piece(ends) },
+            Direction::Put => self.has_fresh_probe() && unsafe { self.write_piece(ends) },
         }
+    }
+
+    /// A probe costs as much as a short put, so the puts of one moment share it.
+    fn has_fresh_probe(&mut self) -> bool {
+        let now = Instant::now();
+        if self.probed.is_none_or(|then| now - then > PROBE_LASTS) {
+            self.probed = self.probe().then_some(now);
+        }
+        self.probed.is_some()
     }
 
     /// # Safety
