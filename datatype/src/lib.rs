@@ -4,6 +4,7 @@
 //! A [`Type`] is compiled to a [`Layout`], whose loops pack and unpack. A count of a type at an
 //! address is a [`Region`], which messages read and write. A [`Reducer`] combines such buffers.
 
+mod clamp;
 mod error;
 mod layout;
 mod merge;

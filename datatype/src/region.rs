@@ -4,6 +4,7 @@
 
 use std::{ops::Range, ptr, slice, sync::Arc};
 
+use crate::clamp::Clamp;
 use crate::layout::{Layout, Shape, copy_bytes};
 use crate::merge::Merge;
 
@@ -14,6 +15,9 @@ const STAGING_BYTES: usize = 4096;
 #[derive(Debug)]
 pub enum Mapping {
     Layout(Layout),
+    /// The same for a type with booleans. It has a mapping even where its bytes are adjacent, so that
+    /// no peer or device writes them directly.
+    Clamped(Layout, Clamp),
     /// The bytes are adjacent, and a write stores their reduction with an operand.
     Merge(Merge),
 }
@@ -85,6 +89,12 @@ impl Region {
             None => Shape::run(range.len()).shifted(range.start as isize),
             Some(_) if range.len() == self.length => return self.clone(),
             Some(Mapping::Layout(layout)) => layout.slice(range),
+            Some(Mapping::Clamped(..)) if range.is_empty() => return Self::EMPTY,
+            Some(Mapping::Clamped(layout, clamp)) => {
+                let (length, clamp) = (range.len(), clamp.skipping(range.start));
+                let mapping = Mapping::Clamped(Layout::new(layout.slice(range), 0), clamp);
+                return Self { base: self.base, length, mapping: Some(Arc::new(mapping)) };
+            }
             Some(Mapping::Merge(_)) => panic!("a merge has no parts"),
         };
         // SAFETY: the bytes are among those that this region's maker vouched for.
@@ -135,7 +145,9 @@ impl Region {
                 None | Some(Mapping::Merge(_)) => {
                     copy_bytes(self.base.add(offset), into.as_mut_ptr(), into.len())
                 }
-                Some(Mapping::Layout(layout)) => layout.pack(self.base, offset, into),
+                Some(Mapping::Layout(layout) | Mapping::Clamped(layout, _)) => {
+                    layout.pack(self.base, offset, into)
+                }
             }
         }
     }
@@ -149,8 +161,27 @@ impl Region {
             match self.mapping.as_deref() {
                 None => copy_bytes(from.as_ptr(), self.base.add(offset), from.len()),
                 Some(Mapping::Layout(layout)) => layout.unpack(self.base, offset, from),
+                Some(Mapping::Clamped(layout, clamp)) => {
+                    self.write_clamped(layout, clamp, offset, from)
+                }
                 Some(Mapping::Merge(merge)) => merge.apply(from, self.base, offset),
             }
+        }
+    }
+
+    /// The bytes are clamped in a copy, since a peer can still change those in shared memory.
+    ///
+    /// # Safety
+    /// The layout is the region's, and the range is inside it.
+    #[inline(never)]
+    unsafe fn write_clamped(&self, layout: &Layout, clamp: &Clamp, offset: usize, from: &[u8]) {
+        let mut staging = [0; STAGING_BYTES];
+        for (offset, piece) in (offset..).step_by(STAGING_BYTES).zip(from.chunks(STAGING_BYTES)) {
+            let staged = &mut staging[..piece.len()];
+            staged.copy_from_slice(piece);
+            clamp.apply(offset, staged);
+            // SAFETY: the caller's promise.
+            unsafe { layout.unpack(self.base, offset, staged) };
         }
     }
 

@@ -51,7 +51,8 @@ impl Method {
     pub(super) fn each(body: Loop, unit: Type, datatype: &Type) -> Self {
         if datatype.size() == 0 {
             Self::Nothing
-        } else if datatype.is_clone_of(&unit) {
+        } else if datatype.is_clone_of(&unit) && unit.clamp().is_none() {
+            // Staging makes booleans valid, however they came to be in the operands.
             Self::Direct(body, 1)
         } else if datatype.is_dense() && unit.is_dense() {
             Self::Direct(body, datatype.size() / unit.size())

@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::basic::{Basic, Form};
 use super::placement::{Bounds, Placement};
+use crate::clamp::Clamp;
 use crate::error::{Error, ErrorClass, Result};
 use crate::layout::Layout;
 use crate::region::Mapping;
@@ -30,10 +31,19 @@ struct Description {
 }
 
 impl Description {
-    fn new(placement: Placement, signature: Signature, depth: usize) -> Result<Self> {
+    fn new(
+        placement: Placement,
+        signature: Signature,
+        depth: usize,
+        clamp: Option<Clamp>,
+    ) -> Result<Self> {
         placement.data.unwrap_or_default().width()?;
         let (lower_bound, extent) = (placement.bounds()?.lower, placement.extent()?);
-        let mapping = Arc::new(Mapping::Layout(Layout::new(placement.shape.clone(), extent)));
+        let layout = Layout::new(placement.shape.clone(), extent);
+        let mapping = Arc::new(match clamp {
+            None => Mapping::Layout(layout),
+            Some(clamp) => Mapping::Clamped(layout, clamp),
+        });
         Ok(Self { placement, lower_bound, extent, mapping, signature, depth })
     }
 
@@ -47,7 +57,7 @@ impl Description {
             }
             _ => (run(basic), Signature::single(basic)),
         };
-        Self::new(placement, signature, 0)
+        Self::new(placement, signature, 0, None)
     }
 }
 
@@ -69,8 +79,21 @@ impl Type {
     /// One unaligned basic element of `size` bytes: a number as a file represents it.
     pub fn opaque(size: usize) -> Result<Self> {
         let signature = Signature { members: Vec::new(), elements: 1, external_size: size };
-        let description = Description::new(Placement::run(size, 1), signature, 0)?;
+        let description = Description::new(Placement::run(size, 1), signature, 0, None)?;
         Ok(Self { size, dense: true, uniform: None, derived: Some(Arc::new(description)) })
+    }
+
+    /// Rust's `bool`. A region of any type that holds one stores each byte but 0 there as 1.
+    pub fn boolean() -> Self {
+        let (signature, uniform) = Signature::of(vec![(Self::basic(Basic::Logical8), 1)]);
+        let description =
+            Description::new(Placement::run(1, 1), signature, 0, Some(Clamp::boolean()));
+        Self {
+            size: 1,
+            dense: false,
+            uniform,
+            derived: Some(Arc::new(description.expect("a byte fits"))),
+        }
     }
 
     /// Where the bytes of consecutive copies lie.
@@ -84,7 +107,8 @@ impl Type {
         self.size
     }
 
-    /// Whether any number of these is one run of bytes that starts at the buffer's address.
+    /// Whether any number of these is one run of bytes that starts at the buffer's address, and
+    /// that may hold any bits.
     #[inline]
     pub fn is_dense(&self) -> bool {
         self.dense
@@ -143,6 +167,15 @@ impl Type {
         &self.description().mapping
     }
 
+    /// `None` unless it holds a [`Type::boolean`].
+    #[inline]
+    pub(crate) fn clamp(&self) -> Option<&Clamp> {
+        match &*self.derived.as_ref()?.mapping {
+            Mapping::Clamped(_, clamp) => Some(clamp),
+            _ => None,
+        }
+    }
+
     /// The true bounds: those of the data, whatever the markers say.
     pub(super) fn data(&self) -> Bounds {
         self.placement().data.unwrap_or_default()
@@ -172,9 +205,11 @@ impl Type {
         let depths = members.iter().map(|(member, _)| member.description().depth);
         let depth = Self::check_depth(depths.max().unwrap_or(0) + levels)?;
         let (size, start) = (placement.shape.size(), placement.shape.as_run());
-        let (signature, uniform) = Signature::of(members);
-        let description = Description::new(placement, signature, depth)?;
-        let dense = start == Some(0) && description.extent == size as isize;
+        let clamp =
+            Clamp::of_members(members.iter().map(|(it, count)| (it.clamp(), it.size * count)));
+        let (takes_any_bits, (signature, uniform)) = (clamp.is_none(), Signature::of(members));
+        let description = Description::new(placement, signature, depth, clamp)?;
+        let dense = takes_any_bits && start == Some(0) && description.extent == size as isize;
         Ok(Self { size, dense, uniform, derived: Some(Arc::new(description)) })
     }
 

@@ -30,7 +30,9 @@ impl Type {
         // SAFETY: the caller's promise; both regions select the same bytes as the type.
         Ok(unsafe {
             match self.placement().shape.as_run() {
-                Some(start) if adjacent => Region::contiguous(base.wrapping_offset(start), length),
+                Some(start) if adjacent && self.clamp().is_none() => {
+                    Region::contiguous(base.wrapping_offset(start), length)
+                }
                 _ => Region::mapped(base, length, self.mapping().clone()),
             }
         })
