@@ -9,7 +9,7 @@ use std::any::Any;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
+use std::task::{Poll, Waker};
 
 use swath_datatype::Region;
 use swath_transport::shm::INLINE;
@@ -55,6 +55,19 @@ impl Deref for Channel {
     #[inline(always)]
     fn deref(&self) -> &ChannelRef {
         &self.state
+    }
+}
+
+/// Dropping it withdraws the waker of [`Channel::watch_messages`].
+pub struct MessageWatch {
+    lane: &'static Lane,
+    key: usize,
+}
+
+impl Drop for MessageWatch {
+    fn drop(&mut self) {
+        let waker = self.lane.enter().probes.remove(self.key);
+        crate::unwind::drop_contained(waker);
     }
 }
 
@@ -321,7 +334,14 @@ impl Channel {
         self.lane.enter().probe(self, (source, tag)).map_err(Refusal::Lost)
     }
 
-    /// The same, and sets the message aside for [`Engine::receive_claimed`].
+    /// Has `waker` woken once, when a message arrives that a probe could find, when a peer departs,
+    /// or when the engine closes.
+    pub fn watch_messages(&self, (source, tag): (i32, i32), waker: Waker) -> MessageWatch {
+        let pattern = Envelope { context: self.context, source, tag };
+        MessageWatch { lane: self.lane, key: self.lane.enter().probes.add(pattern, waker) }
+    }
+
+    /// Like [`Channel::probe`], and sets the message aside for [`Engine::receive_claimed`].
     pub fn claim(&self, source: i32, tag: i32) -> Result<Option<(Handle, Probed)>, Refusal> {
         let mut guard = self.lane.enter();
         let Some(probed) = guard.probe(self, (source, tag)).map_err(Refusal::Lost)? else {

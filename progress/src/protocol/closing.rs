@@ -15,6 +15,7 @@ impl Protocol {
         let Self { peers, matcher, completions, sends, .. } = self;
         let ending = Ending::Lost(peers.job.rank);
         peers.is_closing = true;
+        self.probes.wake(None, completions);
         for (receive, ending) in matcher.posted.remove_if(|_| Some(ending)) {
             completions.end(receive, ending);
         }

@@ -131,6 +131,7 @@ impl Protocol {
         };
         let Some(receive) = self.matcher.posted.take(envelope) else {
             self.matcher.keep_eager(from, words[0], words[1], bytes);
+            self.probes.on_message(envelope, &mut self.completions);
             return None;
         };
         let index = receive.index();
@@ -162,7 +163,10 @@ impl Protocol {
                     None if matcher.failed_contexts.contains(&envelope.context) => {
                         send_fin(peers, from, rts)
                     }
-                    None => matcher.keep_rts(from, envelope, rts),
+                    None => {
+                        matcher.keep_rts(from, envelope, rts);
+                        self.probes.on_message(envelope, done);
+                    }
                 }
             }
             wire::CTS => sends.on_cts(peers, from, words)?,

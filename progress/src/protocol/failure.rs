@@ -33,6 +33,7 @@ impl Protocol {
         self.remote.start_waiting(peers, completions);
         self.flush_peer(rank);
         self.fail_dependents();
+        self.probes.wake(None, &mut self.completions);
     }
 
     /// Fails the unmatched requests that a departure has made hopeless.

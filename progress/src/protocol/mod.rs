@@ -10,6 +10,7 @@
 //! | `peer`, `peers` | The route to each rank, and what waits for room on it |
 //! | `completions` | The requests that have finished, and who must be told |
 //! | `buffers`, `matcher` | The posted and unexpected queues |
+//! | `probes` | The probes that wait as futures |
 //! | `eager`, `rendezvous` | The two ways in which a message moves |
 //! | `remote` | The puts and gets of windows that need no work from their target |
 //!
@@ -32,6 +33,7 @@ mod failure;
 mod matcher;
 mod peer;
 mod peers;
+mod probes;
 mod receive;
 mod remote;
 mod rendezvous;
@@ -47,6 +49,7 @@ pub(crate) use self::dispatch::Awaited;
 use self::matcher::Matcher;
 pub use self::matcher::Probed;
 use self::peers::Peers;
+use self::probes::Probes;
 pub use self::wire::WIRE_VERSION;
 use crate::request::{Active, Ending, Kind, Location, Outcome, PROC_NULL};
 use crate::services::Setup;
@@ -55,6 +58,7 @@ pub(crate) struct Protocol {
     pub(crate) peers: Peers,
     matcher: Matcher,
     pub(crate) completions: Completions,
+    pub(crate) probes: Probes,
     credits: Pool,
     sends: rendezvous::Sends,
     receives: rendezvous::Receives,
@@ -70,6 +74,7 @@ impl Protocol {
             peers: Peers::new(job, lane, network, credits.share()),
             matcher: Matcher::new(job.table),
             completions: Completions::default(),
+            probes: Probes::default(),
             credits,
             sends: rendezvous::Sends::default(),
             receives: rendezvous::Receives::default(),
