@@ -37,6 +37,11 @@ fn overflow() -> Error {
     swath_datatype::Error::overflow().into()
 }
 
+#[cold]
+fn failed(method: &str, error: impl Into<Error>) -> Error {
+    error.into().in_call(format_args!("Datatype::{method}"))
+}
+
 fn signed(value: usize) -> Result<isize> {
     value.try_into().map_err(|_| overflow())
 }
@@ -49,18 +54,18 @@ impl<T: Element> Datatype<T> {
 
     /// `count` adjacent copies.
     pub fn contiguous(&self, count: usize) -> Result<Self> {
-        Ok(Self::wrap(self.raw.contiguous(count)?))
+        Self::make("contiguous", || Ok(self.raw.contiguous(count)?))
     }
 
     /// `count` blocks of `length` copies, whose starts are `stride` apart.
     pub fn strided(&self, count: usize, length: usize, stride: usize) -> Result<Self> {
-        Ok(Self::wrap(self.raw.vector(count, length, signed(stride)?)?))
+        Self::make("strided", || Ok(self.raw.vector(count, length, signed(stride)?)?))
     }
 
     /// The copies at these ranges of indices, in the order given.
     pub fn indexed(&self, blocks: impl IntoIterator<Item = Range<usize>>) -> Result<Self> {
         let blocks = blocks.into_iter().map(|block| Ok((length(&block)?, signed(block.start)?)));
-        Ok(Self::wrap(self.raw.indexed(blocks.collect::<Result<Vec<_>>>()?)?))
+        Self::make("indexed", || Ok(self.raw.indexed(blocks.collect::<Result<Vec<_>>>()?)?))
     }
 
     /// A box within an array of these `sizes`, whose last axis varies fastest. Its extent is the
@@ -73,13 +78,15 @@ impl<T: Element> Datatype<T> {
         let axes = (sizes.into_iter().zip(ranges)).map(|(size, range)| {
             Ok(SubarrayAxis { size, start: range.start, length: length(&range)? })
         });
-        Ok(Self::wrap(self.raw.subarray(&axes.collect::<Result<Vec<_>>>()?, Order::C)?))
+        Self::make("subarray", || {
+            Ok(self.raw.subarray(&axes.collect::<Result<Vec<_>>>()?, Order::C)?)
+        })
     }
 
     /// The same selection, whose copies lie `extent` elements of `T` apart.
     pub fn resized(&self, extent: usize) -> Result<Self> {
-        let bytes = extent.checked_mul(size_of::<T>()).ok_or_else(overflow)?;
-        Ok(Self::wrap(self.raw.resized(0, signed(bytes)?)?))
+        let bytes = extent.checked_mul(size_of::<T>()).ok_or_else(overflow);
+        Self::make("resized", || Ok(self.raw.resized(0, signed(bytes?)?)?))
     }
 
     /// The distance from one copy to the next, in elements of `T`. Unless it was set, it runs from
@@ -91,19 +98,45 @@ impl<T: Element> Datatype<T> {
     /// The bytes in a message of `count` copies. **A buffer usually needs more**: see
     /// [`Datatype::buffer_len`].
     pub fn packed_size(&self, count: usize) -> Result<usize> {
-        Ok(self.raw.packed_size(count)?)
+        self.raw.packed_size(count).map_err(|error| failed("packed_size", error))
     }
 
     /// The elements of `T` that a buffer needs to hold `count` copies, gaps included.
     #[inline]
     pub fn buffer_len(&self, count: usize) -> Result<usize> {
-        Ok(self.raw.span(count)?.end.unsigned_abs().div_ceil(size_of::<T>().max(1)))
+        let span = self.raw.span(count).map_err(|error| failed("buffer_len", error))?;
+        Ok(span.end.unsigned_abs().div_ceil(size_of::<T>().max(1)))
     }
 
     /// The bytes of memory in [`Datatype::buffer_len`] elements.
     pub fn buffer_size(&self, count: usize) -> Result<usize> {
         let bytes = self.buffer_len(count)?.checked_mul(size_of::<T>());
-        Ok(bytes.ok_or_else(|| swath_datatype::Error::too_many(count))?)
+        bytes.ok_or_else(|| failed("buffer_size", swath_datatype::Error::too_many(count)))
+    }
+
+    /// Checks that `count` copies fit a buffer of `length` elements.
+    #[inline]
+    pub(crate) fn check_room(&self, count: usize, length: usize) -> Result<()> {
+        let needed = self.buffer_len(count)?;
+        if needed > length {
+            let cause =
+                format!("the datatype needs {needed} elements, but the buffer has {length}");
+            return Err(Error::new(ErrorClass::Buffer, cause));
+        }
+        Ok(())
+    }
+
+    /// The elements of an array that is not empty, in logical order, from the one at its lowest
+    /// address. Also tells how far that lies before the first, which negative strides bring about.
+    #[cfg(feature = "ndarray")]
+    pub(crate) fn of_axes(lengths: &[usize], strides: &[isize]) -> Result<(Self, usize)> {
+        let (mut raw, mut before_first, size) = (T::raw_type().clone(), 0, size_of::<T>() as isize);
+        // An array spans at most `isize::MAX` bytes, but the stride of a single row can be anything.
+        for (&length, &stride) in lengths.iter().zip(strides).rev().filter(|axis| *axis.0 > 1) {
+            raw = raw.hvector(length, 1, stride * size)?;
+            before_first += (length - 1) * stride.min(0).unsigned_abs();
+        }
+        Ok((Self::wrap(raw.hindexed_block(1, [before_first as isize * size])?), before_first))
     }
 
     /// What `count` copies of this select from the `inner` selection, which is taken as an array.
@@ -140,7 +173,7 @@ impl<T: Element> Datatype<T> {
     }
 
     /// The indices of the elements that `count` copies select, in packed order.
-    fn ranges(&self, count: usize) -> Result<Vec<Range<usize>>> {
+    pub(crate) fn ranges(&self, count: usize) -> Result<Vec<Range<usize>>> {
         let (mut ranges, mut packed) = (Vec::<Range<usize>>::new(), 0_usize);
         self.raw.for_each_run(count, |start, length| {
             // Padding splits an element into several runs. It is counted in the first of them.
@@ -161,6 +194,10 @@ impl<T: Element> Datatype<T> {
     #[inline]
     pub(crate) fn raw(&self) -> &Type {
         &self.raw
+    }
+
+    fn make(method: &str, raw: impl FnOnce() -> Result<Type>) -> Result<Self> {
+        raw().map(Self::wrap).map_err(|error| failed(method, error))
     }
 
     fn wrap(raw: Type) -> Self {
@@ -196,17 +233,15 @@ mod tests {
         bytes
     }
 
-    #[derive(Clone, Copy)]
+    #[derive(Clone, Copy, swath_derive::Element)]
     #[repr(C)]
     struct Padded {
         flag: u8,
         values: [u16; 2],
     }
-    crate::element!(Padded { values, flag });
 
-    #[derive(Clone, Copy)]
+    #[derive(Clone, Copy, swath_derive::Element)]
     struct Reordered(u8, u32, u8, u16);
-    crate::element!(Reordered { 0, 1, 2, 3 });
 
     #[test]
     fn a_structs_padding_is_never_sent() {

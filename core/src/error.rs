@@ -2,10 +2,21 @@
 
 use std::{fmt, io};
 
+use crate::fatal::place;
+
 /// The result of a Swath call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What kind of thing went wrong: MPI's error classes.
+///
+/// ```no_run
+/// # let universe = swath::init()?;
+/// match universe.world().receive(&mut [0.0; 8], 1, 0) {
+///     Err(error) if error.class() == swath::ErrorClass::PeerLost => println!("rank 1 is gone"),
+///     result => _ = result?,
+/// }
+/// # Ok::<(), swath::Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorClass {
@@ -92,26 +103,54 @@ pub enum ErrorClass {
 }
 
 /// A failure, with its class and its cause in words.
-#[derive(Clone, PartialEq, Eq)]
+///
+/// One that a call has returned also names the rank, the host and that call. Errors are equal if
+/// their classes and causes are.
+///
+/// ```
+/// # let universe = swath::init()?;
+/// # let world = universe.world();
+/// let error = world.send(&1.0, 9, 0).unwrap_err();
+/// // rank 0 on node1: send, communicator world: rank 9 is out of range: the ranks are 0 to 0
+/// println!("{error}");
+/// let boxed: Box<dyn std::error::Error + Send + Sync> = error.into();
+/// # Ok::<(), swath::Error>(())
+/// ```
+#[derive(Clone)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 struct Details {
     class: ErrorClass,
     cause: String,
     foreign_code: Option<i32>,
+    /// The call that returned it.
+    call: Option<String>,
 }
 
 impl Error {
     /// An error of `class`, whose text is `cause`.
     #[cold]
     pub fn new(class: ErrorClass, cause: impl Into<String>) -> Self {
-        Self(Box::new(Details { class, cause: cause.into(), foreign_code: None }))
+        Self(Box::new(Details { class, cause: cause.into(), foreign_code: None, call: None }))
     }
 
     /// What kind of thing went wrong.
     pub fn class(&self) -> ErrorClass {
         self.0.class
+    }
+
+    /// Notes the call that returns it, in place of any that it has come through.
+    #[cold]
+    pub(crate) fn in_call(mut self, call: impl fmt::Display) -> Self {
+        self.0.call = Some(call.to_string());
+        self
+    }
+
+    /// Its text without the rank, the host and the call.
+    #[doc(hidden)]
+    pub fn bare_cause(&self) -> &str {
+        &self.0.cause
     }
 
     /// Carries a C error code that has no class here, such as a callback's, through core.
@@ -127,8 +166,20 @@ impl Error {
     }
 }
 
+impl PartialEq for Error {
+    fn eq(&self, Self(other): &Self) -> bool {
+        let Details { class, cause, foreign_code, call: _ } = &*self.0;
+        (class, cause, foreign_code) == (&other.class, &other.cause, &other.foreign_code)
+    }
+}
+
+impl Eq for Error {}
+
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(call) = &self.0.call {
+            write!(formatter, "{}: {call}: ", place())?;
+        }
         formatter.write_str(&self.0.cause)
     }
 }
@@ -136,6 +187,9 @@ impl fmt::Display for Error {
 /// In words, because this is what `unwrap` and a failing `main` print.
 impl fmt::Debug for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.call.is_none() {
+            write!(formatter, "{}: ", place())?;
+        }
         write!(formatter, "{self} ({:?})", self.class())
     }
 }

@@ -19,10 +19,15 @@ pub(crate) fn join(member: &'static dyn Member) {
     MEMBER.set(member);
 }
 
+/// This rank's number, once it has one, and its host.
+pub(crate) fn place() -> String {
+    let rank = MEMBER.get().map(|it| format!("rank {} ", it.rank())).unwrap_or_default();
+    format!("{rank}on {}", swath_launch::host_name())
+}
+
 /// Prints to standard error in one piece, under this rank's number and host.
 pub fn say(message: impl Display) {
-    let rank = MEMBER.get().map(|it| format!("rank {} ", it.rank())).unwrap_or_default();
-    let text = format!("swath: {rank}on {}: {message}\n", swath_launch::host_name());
+    let text = format!("swath: {}: {message}\n", place());
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
 

@@ -11,6 +11,12 @@ use crate::fatal::abort;
 use crate::latest::Latest;
 
 /// What a communicator or a file does with an error before the call returns it.
+///
+/// ```
+/// # let universe = swath::init()?;
+/// universe.world().set_error_handler(swath::ErrorHandler::custom(|error| eprintln!("{error}")));
+/// # Ok::<(), swath::Error>(())
+/// ```
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub enum ErrorHandler {
@@ -144,12 +150,13 @@ impl Reporter {
         index: Option<usize>,
         error: Error,
     ) -> Error {
+        let error = error.in_call(format_args!("{routine}, {self}"));
         match self.handler() {
             ErrorHandler::Return => {}
             ErrorHandler::Custom(handle) => handle(&error),
             ErrorHandler::Fatal => {
                 let request = index.map(|index| format!(" request {index},")).unwrap_or_default();
-                abort(1, format_args!("{routine},{request} {self}: {error}"));
+                abort(1, format_args!("{routine},{request} {self}: {}", error.bare_cause()));
             }
         }
         error

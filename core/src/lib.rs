@@ -20,11 +20,17 @@
 //! | Complete a few requests | [`wait_all`], [`wait_some`], [`wait_any`] |
 //! | Complete some of very many | [`RequestSet`] |
 //! | Receive a message of unknown size | [`Communicator::matched_probe`] |
-//! | Send structs, columns and blocks | [`element!`], [`Datatype`] |
+//! | Send structs, columns and blocks | [`Element`](trait@Element), [`Datatype`] |
+//! | Send any `serde` value | `Communicator::values`, with the feature `serde` |
+//! | Exchange the ghost cells of an array | [`Halo`] |
+//! | Run a collective | [`Communicator::all_reduce`] and its like on slices, or [`Collective`] |
 //! | Move large messages by RDMA, with no copy | [`Allocation`] |
 //! | Read and write other ranks' memory | [`Window`] |
 //! | Write one file from all ranks | [`ParallelFile`] |
 //! | Test on several ranks | [`testing`] |
+
+// The derive macro's paths start with the crate's name.
+extern crate self as swath;
 
 mod added_errors;
 mod attribute;
@@ -53,12 +59,16 @@ mod status;
 pub mod testing;
 mod tool;
 mod universe;
+#[cfg(feature = "serde")]
+mod values;
 mod window;
 
-pub use buffer::{Allocation, AnyBuffer, Buffer, BufferMut, OwnedBuffer, View};
-pub use communicator::Communicator;
+pub use buffer::{
+    Allocation, AnyBuffer, Borrowed, Buffer, BufferMut, Owned, OwnedBuffer, View, pack, unpack,
+};
 pub use communicator::group::{Group, Similarity};
 pub use communicator::topology::Grid;
+pub use communicator::{Buffers, Collective, Communicator};
 pub use datatype::Datatype;
 pub use element::Element;
 pub use error::{Error, ErrorClass, Result};
@@ -66,14 +76,18 @@ pub use handler::ErrorHandler;
 pub use io::file::File;
 pub use io::parallel_file::ParallelFile;
 pub use p2p::address::{Any, Destination, Source, Tag};
+pub use p2p::halo::{Halo, Interior};
 pub use p2p::probe::Message;
-pub use reduction::{Integer, Located, Number, Reduction};
+pub use reduction::{Arithmetic, Integer, Located, Number, Reduction};
 pub use request::{
     Completable, Inserter, Rejected, Request, RequestSet, Scope, ScopedRequest, scope, start_all,
     test_all, test_any, test_some, wait_all, wait_any, wait_some,
 };
 pub use status::Status;
+pub use swath_derive::Element;
 pub use universe::{Options, Universe, init};
+#[cfg(feature = "serde")]
+pub use values::Values;
 pub use window::typed::{Epoch, Window};
 
 /// Keeps the manual's examples compiling.

@@ -25,6 +25,12 @@ pub mod attribute {
     pub use crate::attribute::{Attributes, Callbacks, Key, Keys};
 }
 
+/// What `#[derive(Element)]` expands to.
+pub mod element {
+    pub use crate::buffer::{Sealed, SealedMut};
+    pub use crate::element::cached;
+}
+
 /// Running out of memory without a crash.
 pub mod reserve {
     pub use crate::reserve::{ReserveAllocator, check, collect, exhausted};

@@ -1,19 +1,41 @@
 //! Reductions for Rust, whose types rule out an operation that does not apply.
 
-use std::{fmt, marker::PhantomData, mem::offset_of};
+use std::{fmt, marker::PhantomData};
 
-use swath_datatype::{Operation, Predefined, Type, locate};
+use swath_datatype::{Operation, Predefined, locate};
+use swath_derive::Element;
 
-use crate::element::{Element, Field, cached};
+use crate::element::Element;
 
 mod sealed {
     pub trait Sealed {}
 }
 
+/// What has a sum and a product: a [`Number`], a complex number, or an array of them.
+///
+/// ```no_run
+/// fn total<T: swath::Arithmetic>(world: &swath::Communicator, own: T) -> swath::Result<T> {
+///     world.all_reduce_one(own, &swath::Reduction::sum())
+/// }
+/// ```
+pub trait Arithmetic: Element + sealed::Sealed {}
+
 /// An integer, a float, or an array of them, which is reduced entry by entry.
-pub trait Number: Element + sealed::Sealed {}
+///
+/// ```no_run
+/// fn greatest<T: swath::Number>(world: &swath::Communicator, own: T) -> swath::Result<T> {
+///     world.all_reduce_one(own, &swath::Reduction::max())
+/// }
+/// ```
+pub trait Number: Arithmetic {}
 
 /// An integer, or an array of them.
+///
+/// ```no_run
+/// fn all_flags<T: swath::Integer>(world: &swath::Communicator, own: T) -> swath::Result<T> {
+///     world.all_reduce_one(own, &swath::Reduction::bit_or())
+/// }
+/// ```
 pub trait Integer: Number {}
 
 macro_rules! mark {
@@ -24,32 +46,37 @@ macro_rules! mark {
 }
 
 mark!(sealed::Sealed: i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize f32 f64);
+mark!(Arithmetic: i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize f32 f64);
 mark!(Number: i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize f32 f64);
 mark!(Integer: i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize);
 
+#[cfg(feature = "num-complex")]
+mod complex {
+    use num_complex::{Complex32, Complex64};
+
+    impl super::sealed::Sealed for Complex32 {}
+    impl super::sealed::Sealed for Complex64 {}
+    impl super::Arithmetic for Complex32 {}
+    impl super::Arithmetic for Complex64 {}
+}
+
 /// A value and where it was found, for [`Reduction::min_location`] and
 /// [`Reduction::max_location`].
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+///
+/// ```no_run
+/// # let universe = swath::init()?;
+/// # let (world, seconds) = (universe.world(), 1.5);
+/// let own = swath::Located { value: seconds, location: world.rank() };
+/// let slowest = world.all_reduce_one(own, &swath::Reduction::max_location())?.location;
+/// # Ok::<(), swath::Error>(())
+/// ```
+#[derive(Debug, Clone, Copy, Default, PartialEq, Element)]
 #[repr(C)]
 pub struct Located<T> {
     /// What is compared.
     pub value: T,
     /// Usually a rank or an index.
     pub location: usize,
-}
-
-// SAFETY: both fields are elements, and both are described.
-unsafe impl<T: Element> Element for Located<T> {
-    const PACKED_SIZE: usize = T::PACKED_SIZE + usize::PACKED_SIZE;
-
-    fn raw_type() -> &'static Type {
-        cached::<Self>(|| {
-            Field::structure::<Self>(&mut [
-                Field::new(offset_of!(Self, value), |pair: &Self| pair.value),
-                Field::new(offset_of!(Self, location), |pair: &Self| pair.location),
-            ])
-        })
-    }
 }
 
 /// How a collective merges the ranks' elements of `T`.
@@ -89,7 +116,8 @@ impl<T: Element> Reduction<T> {
         let each = move |left: *const u8, right: *const u8, out: *mut u8, count: usize| {
             let (left, right, out) = (left.cast::<T>(), right.cast::<T>(), out.cast::<T>());
             for index in 0..count {
-                // SAFETY: a reducer passes arrays of `count` elements, of which any bits are valid.
+                // SAFETY: a reducer passes arrays of `count` elements, and stages them if not
+                // all bits are valid.
                 unsafe {
                     let (a, b) =
                         (left.add(index).read_unaligned(), right.add(index).read_unaligned());
@@ -105,7 +133,7 @@ impl<T: Element> Reduction<T> {
     }
 }
 
-impl<T: Number> Reduction<T> {
+impl<T: Arithmetic> Reduction<T> {
     /// The sum. Integers wrap.
     pub const fn sum() -> Self {
         Self::predefined(Predefined::Sum)
@@ -115,7 +143,9 @@ impl<T: Number> Reduction<T> {
     pub const fn product() -> Self {
         Self::predefined(Predefined::Product)
     }
+}
 
+impl<T: Number> Reduction<T> {
     /// The least value, or NaN if any is.
     pub const fn min() -> Self {
         Self::predefined(Predefined::Min)
@@ -141,6 +171,18 @@ impl<T: Integer> Reduction<T> {
     /// The bits that are set on an odd number of ranks.
     pub const fn bit_xor() -> Self {
         Self::predefined(Predefined::BitXor)
+    }
+}
+
+impl Reduction<bool> {
+    /// Whether it is true on every rank.
+    pub const fn all() -> Self {
+        Self::predefined(Predefined::And)
+    }
+
+    /// Whether it is true on any rank.
+    pub const fn any() -> Self {
+        Self::predefined(Predefined::Or)
     }
 }
 

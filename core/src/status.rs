@@ -4,6 +4,15 @@ use swath_progress::{ANY, Outcome, Probed};
 
 /// The source, tag and size of a message that was received or probed. A request that received
 /// nothing has an empty status: no source, no tag and a count of zero.
+///
+/// ```no_run
+/// # let universe = swath::init()?;
+/// let mut room = [0.0; 64];
+/// let status = universe.world().receive(&mut room, swath::Any, 0)?;
+/// let received = &room[..status.count::<f64>().expect("it holds whole numbers")];
+/// println!("{:?} sent {received:?}", status.source());
+/// # Ok::<(), swath::Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {

@@ -3,12 +3,11 @@
 use std::fs::OpenOptions;
 use std::path::Path;
 
-use swath_progress::Unsent;
-
 use crate::fatal::{abort, say};
 use crate::instance::runtime::check_running;
 use crate::io::background::finish_independent;
 use crate::io::file::File;
+use crate::request::unsent_at_the_end;
 use crate::start::{Started, User, start_universe, stop};
 use crate::{Communicator, Result};
 
@@ -18,6 +17,11 @@ pub fn init() -> Result<Universe> {
 }
 
 /// Choices for start-up.
+///
+/// ```
+/// let universe = swath::Options::new().progress_thread(true).init()?;
+/// # Ok::<(), swath::Error>(())
+/// ```
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Options {
@@ -38,7 +42,7 @@ impl Options {
 
     /// See [`init`].
     pub fn init(self) -> Result<Universe> {
-        start_universe(self.progress_thread).map(Universe)
+        start_universe(self.progress_thread).map(Universe).map_err(|error| error.in_call("init"))
     }
 }
 
@@ -47,6 +51,13 @@ impl Options {
 /// Dropping it finalizes: unmatched requests are cancelled, completed sends are delivered, and a
 /// peer that waits for this rank gets an error. Unlike `MPI_Finalize`, it does not wait for the
 /// other ranks to finalize. Dropping it in a panic ends the whole job.
+///
+/// ```
+/// let universe = swath::init()?;
+/// println!("rank {} of {}", universe.world().rank(), universe.world().size());
+/// universe.finalize()?;
+/// # Ok::<(), swath::Error>(())
+/// ```
 pub struct Universe(&'static Started);
 
 impl Universe {
@@ -62,13 +73,13 @@ impl Universe {
 
     /// Opens a file on this rank. Its handler starts as [`crate::ErrorHandler::Return`].
     pub fn open_file(&self, path: impl AsRef<Path>, options: &OpenOptions) -> Result<File> {
-        File::open(self.alone(), path.as_ref(), options)
+        File::open(self.alone(), path.as_ref(), options).map_err(|error| error.in_call("open_file"))
     }
 
     /// Finalizes as dropping does, and returns the error that dropping would print.
     pub fn finalize(self) -> Result<()> {
         std::mem::forget(self);
-        leave()
+        leave().map_err(|error| error.in_call("finalize"))
     }
 
     /// Prints `message` and ends every rank, with `status` as the job's.
@@ -91,7 +102,7 @@ impl Drop for Universe {
 
 fn leave() -> Result<()> {
     finish_independent();
-    stop(User::Universe(Unsent::Cancel))
+    stop(User::Universe(unsent_at_the_end()))
 }
 
 impl std::fmt::Debug for Universe {

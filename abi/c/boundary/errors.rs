@@ -78,7 +78,7 @@ pub(crate) fn code_of(error: &Error) -> c_int {
     let known = CLASSES.iter().find(|&&(class, _)| class == error.class());
     let code = error.foreign_code().unwrap_or(known.map_or(MPI_ERR_OTHER, |&(_, code)| code));
     // A thread that is ending has lost its causes, and needs none.
-    let _ = CAUSES.try_with(|causes| causes.borrow_mut().insert(code, error.to_string()));
+    let _ = CAUSES.try_with(|causes| causes.borrow_mut().insert(code, error.bare_cause().into()));
     code
 }
 

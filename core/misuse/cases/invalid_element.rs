@@ -1,3 +1,5 @@
+#![allow(deprecated)]
+
 #[derive(Clone, Copy)]
 struct Hidden {
     value: u8,

@@ -1,12 +1,14 @@
-//! Memory from Swath's allocator.
+//! Zeroed memory, from Swath's allocator or from the program's.
 
+use std::alloc::{Layout, alloc_zeroed};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use swath_transport::memory;
 
-use crate::{Element, Error, ErrorClass, Result};
+use crate::element::Element;
+use crate::error::{Error, ErrorClass, Result};
 
 /// A buffer of fixed length that an RDMA device moves without a copy: Rust's `MPI_Alloc_mem`.
 ///
@@ -35,8 +37,9 @@ impl<T: Element> Allocation<T> {
     /// [`ErrorClass::NoMemory`] if the system has no room for them.
     pub fn zeroed(length: usize) -> Result<Self> {
         const { assert!(align_of::<T>() <= memory::ALIGNMENT, "the element is aligned too strictly") };
-        let base = memory::allocate(length.saturating_mul(size_of::<T>()))
-            .map_err(|cause| Error::new(ErrorClass::NoMemory, cause.to_string()))?;
+        let base = memory::allocate(length.saturating_mul(size_of::<T>())).map_err(|cause| {
+            Error::new(ErrorClass::NoMemory, cause.to_string()).in_call("Allocation::zeroed")
+        })?;
         Ok(Self(NonNull::slice_from_raw_parts(base.cast(), length)))
     }
 
@@ -53,7 +56,7 @@ impl<T: Element> Deref for Allocation<T> {
 
     #[inline]
     fn deref(&self) -> &[T] {
-        // SAFETY: the memory is ours, aligned and initialised, and any bits make an element.
+        // SAFETY: the memory is ours, aligned and initialised, and zeros make an element.
         unsafe { self.0.as_ref() }
     }
 }
@@ -78,6 +81,26 @@ impl<T: Element + fmt::Debug> fmt::Debug for Allocation<T> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         self[..].fmt(formatter)
     }
+}
+
+/// A vector of `count` elements whose bytes are zero. A lack of memory is an error, not an abort.
+pub(crate) fn zeroed<T: Element>(count: usize) -> Result<Vec<T>> {
+    let failure = || {
+        let cause =
+            format!("there is no memory for a message of {count} {}", std::any::type_name::<T>());
+        Error::new(ErrorClass::NoMemory, cause)
+    };
+    let layout = Layout::array::<T>(count).map_err(|_| failure())?;
+    let start = match layout.size() {
+        0 => std::ptr::dangling_mut(),
+        // SAFETY: the size is not zero.
+        _ => unsafe { alloc_zeroed(layout) }.cast::<T>(),
+    };
+    if start.is_null() {
+        return Err(failure());
+    }
+    // SAFETY: the memory has a vector's layout, and zeros make valid elements.
+    Ok(unsafe { Vec::from_raw_parts(start, count, count) })
 }
 
 #[cfg(test)]

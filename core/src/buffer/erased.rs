@@ -14,12 +14,23 @@ struct Kind {
 }
 
 /// Any request's buffer, from [`Request::erase`](crate::Request::erase).
+///
+/// ```no_run
+/// fn finish(mut request: swath::Request) -> swath::Result<Option<Vec<f64>>> {
+///     request.wait()?;
+///     let buffer: swath::AnyBuffer = request.into_buffer();
+///     Ok(buffer.downcast().ok())
+/// }
+/// ```
 pub struct AnyBuffer {
     /// A value of the erased type if that fits, and otherwise a box of one.
     room: Room,
     kind: &'static Kind,
     is_only_send: PhantomData<Box<dyn Send>>,
 }
+
+// SAFETY: a shared reference tells the buffer's type, and gives no access to the buffer.
+unsafe impl Sync for AnyBuffer {}
 
 const fn fits<B>() -> bool {
     size_of::<B>() <= size_of::<Room>() && align_of::<B>() <= align_of::<Room>()

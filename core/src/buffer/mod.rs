@@ -2,157 +2,138 @@
 
 mod allocation;
 mod erased;
+mod kinds;
+#[cfg(feature = "ndarray")]
+mod ndarrays;
+mod packing;
+mod selection;
 mod view;
-
-use std::sync::Arc;
 
 use swath_datatype::Region;
 
 pub use self::allocation::Allocation;
+pub(crate) use self::allocation::zeroed;
 pub use self::erased::AnyBuffer;
+pub use self::packing::{pack, unpack};
+pub(crate) use self::selection::Selection;
 pub use self::view::View;
-use crate::datatype::Datatype;
 use crate::element::Element;
 use crate::error::Result;
 
-/// Only this crate can name it, so only this crate makes buffers.
-pub(crate) mod sealed {
-    pub trait Sealed {}
-}
+/// Keeps other crates from implementing [`Buffer`], except through the derive macro.
+///
+/// # Safety
+/// The buffer's selection can be read while the buffer is borrowed, and changes only with the buffer.
+pub unsafe trait Sealed {}
 
-use sealed::Sealed;
+/// The same for [`BufferMut`].
+///
+/// # Safety
+/// The buffer's mutable selection is its alone, and can be written while it is borrowed mutably.
+pub unsafe trait SealedMut {}
 
-/// A datatype, and a count of it.
-type Selection<'a, T> = (&'a Datatype<T>, usize);
-
-/// Elements that can be sent: a slice, an array, a `Vec`, an `Arc<[T]>`, an [`Allocation`], a
-/// [`View`], or a reference to one of those.
+/// Elements that can be sent: a number, a `bool`, a struct that derives [`Element`], a slice, an
+/// array, a `Vec`, a `Box<[T]>`, an `Arc<[T]>`, an [`Allocation`], a [`View`], or a reference to one
+/// of those. With the feature `ndarray`, also its arrays and views, in logical order.
+///
+/// ```no_run
+/// fn send_to_all(world: &swath::Communicator, data: &impl swath::Buffer) -> swath::Result<()> {
+///     (1..world.size()).try_for_each(|rank| world.send(data, rank, 0))
+/// }
+/// ```
 pub trait Buffer: Sealed {
     /// What it holds.
     type Element: Element;
 
-    /// All of its elements, also those that a [`View`] does not select.
+    /// All of its elements in memory order, also those that a [`View`] does not select.
+    ///
+    /// # Panics
+    /// For an `ndarray` array with gaps, since what lies in them is not its own.
     fn elements(&self) -> &[Self::Element];
 
-    /// For a [`View`]: the datatype and count that select from [`Buffer::elements`].
-    #[doc(hidden)]
-    fn selection(&self) -> Result<Option<Selection<'_, Self::Element>>> {
-        Ok(None)
-    }
-
-    /// What a message takes of the `length` elements at `base`.
-    ///
-    /// # Safety
-    /// They are this buffer's, and stay valid for whatever is done with the region.
+    /// What a message takes of it.
     #[doc(hidden)]
     #[inline(always)]
-    unsafe fn select(&self, base: *mut Self::Element, length: usize) -> Result<Region> {
-        // SAFETY: the caller's promise; a dense element is its own packed form.
-        unsafe {
-            match Self::Element::DENSE {
-                true => Ok(Region::contiguous(base.cast(), length * size_of::<Self::Element>())),
-                false => Ok(Self::Element::raw_type().region(base.cast(), length)?),
-            }
-        }
+    fn selection(&self) -> Result<Selection<Self::Element>> {
+        Ok(Selection::adjacent(std::ptr::from_ref(self.elements()).cast_mut()))
     }
 }
 
 /// Elements that can also be received into.
-pub trait BufferMut: Buffer {
-    /// All of its elements, also those that a [`View`] does not select.
+///
+/// ```no_run
+/// fn fetch(world: &swath::Communicator, into: &mut impl swath::BufferMut) -> swath::Result<()> {
+///     world.receive(into, 0, 0).map(drop)
+/// }
+/// ```
+pub trait BufferMut: Buffer + SealedMut {
+    /// [`Buffer::elements`], for writing.
     fn elements_mut(&mut self) -> &mut [Self::Element];
+
+    #[doc(hidden)]
+    #[inline(always)]
+    fn selection_mut(&mut self) -> Result<Selection<Self::Element>> {
+        Ok(Selection::adjacent(self.elements_mut()))
+    }
 }
 
-/// A buffer that a request can own, because its elements stay where they are when it moves.
-pub trait OwnedBuffer: Buffer + Send + 'static {}
+/// What a [`Request`](crate::Request) can own: a `Vec`, a `Box<[T]>`, an `Arc<[T]>`, an
+/// [`Allocation`], an `ndarray::Array`, a [`View`] of one of those, or a pair of them.
+///
+/// ```no_run
+/// use swath::{Buffers, Collective, Communicator, Owned, Request, Result};
+///
+/// fn start_sharing<B: Buffers + Owned>(world: &Communicator, buffers: B) -> Result<Request<B>> {
+///     Ok(world.start(Collective::all_gather(buffers))?)
+/// }
+/// ```
+///
+/// # Safety
+/// Its elements stay where they are when it moves, and stay valid if it is forgotten.
+pub unsafe trait Owned: Send + 'static {}
+
+/// What a [`Scope`](crate::Scope) can hold: a reference, an `ndarray` view, a [`View`] of one of
+/// those, or a pair of them.
+///
+/// ```no_run
+/// use swath::{Borrowed, Buffer, Communicator, Result};
+///
+/// fn send_both<B: Buffer + Borrowed>(world: &Communicator, [first, second]: [B; 2]) -> Result<()> {
+///     swath::scope(|scope| {
+///         scope.start_send_from(world, first, 1, 0)?;
+///         scope.start_send_from(world, second, 2, 0).map(drop)
+///     })
+/// }
+/// ```
+///
+/// # Safety
+/// Its elements stay borrowed for as long as its type lives, even once it has been dropped.
+pub unsafe trait Borrowed {}
+
+/// A [`Buffer`] that is [`Owned`].
+///
+/// ```no_run
+/// fn post(world: &swath::Communicator, data: impl swath::OwnedBuffer) -> swath::Result<()> {
+///     world.start_send(data, 0, 0)?.detach();
+///     Ok(())
+/// }
+/// ```
+pub trait OwnedBuffer: Buffer + Owned {}
+
+impl<B: Buffer + Owned> OwnedBuffer for B {}
 
 /// # Safety
 /// The region is only read, and only while the elements stay where they are, unchanged.
 #[inline(always)]
 pub(crate) unsafe fn readable<B: Buffer + ?Sized>(buffer: &B) -> Result<Region> {
-    let elements = buffer.elements();
     // SAFETY: the caller's promise.
-    unsafe { buffer.select(elements.as_ptr().cast_mut(), elements.len()) }
+    unsafe { buffer.selection()?.region() }
 }
 
 /// # Safety
 /// The region is used only while the elements stay where they are, and nothing else uses them.
 #[inline(always)]
 pub(crate) unsafe fn writable<B: BufferMut + ?Sized>(buffer: &mut B) -> Result<Region> {
-    let elements = buffer.elements_mut();
-    let (base, length) = (elements.as_mut_ptr(), elements.len());
-    // SAFETY: the caller's promise, and any bytes make valid elements.
-    unsafe { buffer.select(base, length) }
-}
-
-macro_rules! slices {
-    ($([$($generics:tt)*] $buffer:ty $(, $mutable:ident)?;)*) => {$(
-        impl<T: Element, $($generics)*> Sealed for $buffer {}
-
-        impl<T: Element, $($generics)*> Buffer for $buffer {
-            type Element = T;
-
-            #[inline(always)]
-            fn elements(&self) -> &[T] {
-                self
-            }
-        }
-
-        slices!(@mutable [$($generics)*] $buffer $(, $mutable)?);
-    )*};
-    (@mutable [$($generics:tt)*] $buffer:ty) => {};
-    (@mutable [$($generics:tt)*] $buffer:ty, $mutable:ident) => {
-        impl<T: Element, $($generics)*> $mutable for $buffer {
-            #[inline(always)]
-            fn elements_mut(&mut self) -> &mut [T] {
-                self
-            }
-        }
-    };
-}
-
-slices! {
-    [] [T], BufferMut;
-    [const N: usize] [T; N], BufferMut;
-    [] Vec<T>, BufferMut;
-    [] Allocation<T>, BufferMut;
-    [] Arc<[T]>;
-}
-
-impl<T: Element> OwnedBuffer for Vec<T> {}
-impl<T: Element> OwnedBuffer for Allocation<T> {}
-impl<T: Element> OwnedBuffer for Arc<[T]> {}
-
-macro_rules! references {
-    ($($reference:ty),*) => {$(
-        impl<B: Buffer + ?Sized> Sealed for $reference {}
-
-        impl<B: Buffer + ?Sized> Buffer for $reference {
-            type Element = B::Element;
-
-            #[inline(always)]
-            fn elements(&self) -> &[B::Element] {
-                B::elements(self)
-            }
-
-            fn selection(&self) -> Result<Option<Selection<'_, B::Element>>> {
-                B::selection(self)
-            }
-
-            #[inline(always)]
-            unsafe fn select(&self, base: *mut B::Element, length: usize) -> Result<Region> {
-                // SAFETY: the caller's promise.
-                unsafe { B::select(self, base, length) }
-            }
-        }
-    )*};
-}
-
-references!(&B, &mut B);
-
-impl<B: BufferMut + ?Sized> BufferMut for &mut B {
-    #[inline(always)]
-    fn elements_mut(&mut self) -> &mut [B::Element] {
-        B::elements_mut(self)
-    }
+    // SAFETY: the caller's promise, and whatever the region stores makes valid elements.
+    unsafe { buffer.selection_mut()?.region() }
 }

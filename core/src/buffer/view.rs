@@ -1,18 +1,24 @@
 //! A buffer seen through a datatype.
 
-use swath_datatype::Region;
-
-use super::sealed::Sealed;
-use super::{Buffer, BufferMut, OwnedBuffer, Selection};
+use super::{Borrowed, Buffer, BufferMut, Owned, Sealed, SealedMut, Selection};
 use crate::datatype::Datatype;
 use crate::element::Element;
-use crate::error::{Error, ErrorClass, Result};
+use crate::error::Result;
 
 /// The elements of a buffer that some copies of a [`Datatype`] select, from [`Datatype::over`].
+///
+/// ```
+/// let matrix = [[1_u8, 2, 3], [4, 5, 6]].concat();
+/// let column = swath::Datatype::element().strided(2, 1, 3)?;
+/// let mut bytes = Vec::new();
+/// swath::pack(&column.over(&matrix[1..], 1), &mut bytes)?;
+/// assert_eq!(bytes, [2, 5]);
+/// # Ok::<(), swath::Error>(())
+/// ```
 pub struct View<B: Buffer> {
     buffer: B,
-    /// Relative to all of the buffer's elements, also where the buffer is itself a view.
-    selection: Result<(Datatype<B::Element>, usize)>,
+    /// Relative to the base of the buffer's selection, also where the buffer is itself a view.
+    copies: Result<(Datatype<B::Element>, usize)>,
 }
 
 impl<T: Element> Datatype<T> {
@@ -22,30 +28,15 @@ impl<T: Element> Datatype<T> {
     /// If `buffer` is a view, its selected elements count as the buffer, in their packed order.
     /// Making such a view takes time and memory for each run of adjacent elements.
     pub fn over<B: Buffer<Element = T>>(&self, buffer: B, count: usize) -> View<B> {
-        View { selection: self.select_from(&buffer, count), buffer }
+        View { copies: buffer.selection().and_then(|inner| self.select_from(inner, count)), buffer }
     }
 
-    fn select_from(
-        &self,
-        buffer: &impl Buffer<Element = T>,
-        count: usize,
-    ) -> Result<(Self, usize)> {
-        let Some((inner, copies)) = buffer.selection()? else { return Ok((self.clone(), count)) };
-        inner.check_room(copies, buffer.elements().len())?;
-        let selected = inner.packed_size(copies)?.checked_div(T::PACKED_SIZE).unwrap_or(0);
-        self.check_room(count, selected)?;
-        Ok((self.within(count, (inner, copies))?, 1))
-    }
-
-    #[inline]
-    fn check_room(&self, count: usize, length: usize) -> Result<()> {
-        let needed = self.buffer_len(count)?;
-        if needed > length {
-            let cause =
-                format!("the datatype needs {needed} elements, but the buffer has {length}");
-            return Err(Error::new(ErrorClass::Buffer, cause));
+    fn select_from(&self, inner: Selection<T>, count: usize) -> Result<(Self, usize)> {
+        self.check_room(count, inner.length()?)?;
+        match &inner.datatype {
+            None => Ok((self.clone(), count)),
+            Some(datatype) => Ok((self.within(count, (datatype, inner.count))?, 1)),
         }
-        Ok(())
     }
 }
 
@@ -54,9 +45,22 @@ impl<B: Buffer> View<B> {
     pub fn into_inner(self) -> B {
         self.buffer
     }
+
+    #[inline]
+    fn selection_at(&self, base: *mut B::Element) -> Result<Selection<B::Element>> {
+        let (datatype, count) = self.copies.clone()?;
+        Ok(Selection { base, count, datatype: Some(datatype) })
+    }
 }
 
-impl<B: Buffer> Sealed for View<B> {}
+// SAFETY: the copies were found to lie within the buffer, which the view keeps from changing size.
+unsafe impl<B: Buffer> Sealed for View<B> {}
+// SAFETY: as above.
+unsafe impl<B: BufferMut> SealedMut for View<B> {}
+// SAFETY: its elements are the buffer's.
+unsafe impl<B: Buffer + Owned> Owned for View<B> {}
+// SAFETY: as above, and a region has its own reference to the datatype's layout.
+unsafe impl<B: Buffer + Borrowed> Borrowed for View<B> {}
 
 impl<B: Buffer> Buffer for View<B> {
     type Element = B::Element;
@@ -66,17 +70,9 @@ impl<B: Buffer> Buffer for View<B> {
         self.buffer.elements()
     }
 
-    fn selection(&self) -> Result<Option<Selection<'_, B::Element>>> {
-        let (datatype, count) = self.selection.as_ref().map_err(Error::clone)?;
-        Ok(Some((datatype, *count)))
-    }
-
     #[inline]
-    unsafe fn select(&self, base: *mut B::Element, length: usize) -> Result<Region> {
-        let (datatype, count) = self.selection.as_ref().map_err(Error::clone)?;
-        datatype.check_room(*count, length)?;
-        // SAFETY: the caller's promise, and the selection lies within the elements.
-        Ok(unsafe { datatype.raw().region(base.cast(), *count) }?)
+    fn selection(&self) -> Result<Selection<B::Element>> {
+        self.selection_at(self.buffer.selection()?.base)
     }
 }
 
@@ -85,6 +81,10 @@ impl<B: BufferMut> BufferMut for View<B> {
     fn elements_mut(&mut self) -> &mut [B::Element] {
         self.buffer.elements_mut()
     }
-}
 
-impl<B: OwnedBuffer> OwnedBuffer for View<B> {}
+    #[inline]
+    fn selection_mut(&mut self) -> Result<Selection<B::Element>> {
+        let base = self.buffer.selection_mut()?.base;
+        self.selection_at(base)
+    }
+}

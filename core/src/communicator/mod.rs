@@ -12,6 +12,9 @@ use std::sync::{Arc, OnceLock};
 
 use swath_progress::{Channel, Context, Engine, Members};
 
+#[cfg(feature = "serde")]
+pub(crate) use self::collectives::or_empty;
+pub use self::collectives::{Buffers, Collective};
 use self::group::Group;
 use self::topology::Grid;
 use crate::collective::{CollectiveContext, ContextGuard, HostMap};

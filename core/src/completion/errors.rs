@@ -159,8 +159,8 @@ impl Failures {
                 .iter()
                 .for_each(|it| _ = it.report_request(routine, Some(*index), error.clone()));
         }
-        let (Failure { index, error, .. }, others) = (&self.list[0], self.list.len() - 1);
-        match (self.are_in_statuses, others) {
+        let (Failure { index, error, reporter, .. }, others) = (&self.list[0], self.list.len() - 1);
+        let error = match (self.are_in_statuses, others) {
             (false, _) => error.clone(),
             (true, 0) => {
                 Error::new(ErrorClass::InStatus, format!("request {index} failed: {error}"))
@@ -169,6 +169,10 @@ impl Failures {
                 let cause = format!("request {index} and {others} more failed; the first: {error}");
                 Error::new(ErrorClass::InStatus, cause)
             }
+        };
+        match reporter {
+            Some(reporter) => error.in_call(format_args!("{routine}, {reporter}")),
+            None => error.in_call(routine),
         }
     }
 }

@@ -50,6 +50,26 @@ impl Completer {
         let _ = self.record.subrequests.set(Arc::downgrade(subrequests) as Weak<_>);
     }
 
+    /// Makes this request end as the external request `first` does, once `then` has run.
+    ///
+    /// # Safety
+    /// The caller gives up `first`, which is on no ready list.
+    pub(crate) unsafe fn follow(self, first: Handle, then: impl FnOnce() + Send + 'static) {
+        let engine = self.channel.engine;
+        // SAFETY: the caller's promise, and the engine releases `first` only after the closure.
+        unsafe {
+            if let Some(parts) =
+                Record::of(engine, first).and_then(|it| it.subrequests.get().cloned())
+            {
+                let _ = self.record.subrequests.set(parts);
+            }
+            engine.detach(first, move |first| {
+                then();
+                self.finish(Completion::inspect(engine, first));
+            });
+        }
+    }
+
     /// For a generalized request, which the program names by its handle. `None` if it is not one.
     ///
     /// # Safety

@@ -15,6 +15,15 @@ use crate::{BufferMut, Communicator, ErrorHandler, OwnedBuffer, Rejected, Reques
 ///
 /// An access stores the packed form of its elements, reports its error when it completes, and
 /// counts the bytes that it moved in its status. A read stops at the end of the file.
+///
+/// ```no_run
+/// # let universe = swath::init()?;
+/// let file = universe.open_file("mesh.data", std::fs::OpenOptions::new().read(true))?;
+/// let mut request = file.start_read(vec![0.0; 4096], 0)?;
+/// // Compute here.
+/// let count = request.wait()?.count::<f64>();
+/// # Ok::<(), swath::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct File(Arc<OpenFile>);
 

@@ -64,8 +64,9 @@ impl ParallelFile {
     }
 
     fn open_in(communicator: &Communicator, path: &Path, mode: AccessMode) -> Result<Self> {
-        check_running()?;
-        OpenFile::open(communicator, path, Ok(mode), None, false).map(Self)
+        check_running()
+            .and_then(|()| OpenFile::open(communicator, path, Ok(mode), None, false).map(Self))
+            .map_err(|error| error.in_call("ParallelFile::open"))
     }
 
     /// Makes this rank see the elements that copies of `layout` select, one after another at its

@@ -6,6 +6,13 @@ use crate::Result;
 use crate::p2p::message::{no_such_rank, no_such_tag};
 
 /// The wildcard: any source, or any tag.
+///
+/// ```no_run
+/// # let universe = swath::init()?;
+/// let mut answer = 0.0;
+/// let status = universe.world().receive(&mut answer, swath::Any, swath::Any)?;
+/// # Ok::<(), swath::Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Any;
 
@@ -18,11 +25,31 @@ mod sealed {
 use sealed::Numbered;
 
 /// Where a message goes: a rank, or an `Option` of one. A send to `None` completes at once.
+///
+/// ```no_run
+/// fn pass_down(world: &swath::Communicator, token: u64) -> swath::Result<()> {
+///     world.send(&token, world.rank().checked_sub(1), 0)
+/// }
+/// ```
 pub trait Destination: Numbered {}
+
 /// Where a message comes from: a rank, an `Option` of one, or [`Any`]. A receive from `None`
 /// completes at once, with nothing.
+///
+/// ```no_run
+/// fn await_token(world: &swath::Communicator, from: impl swath::Source) -> swath::Result<()> {
+///     world.receive(&mut 0_u64, from, 0).map(drop)
+/// }
+/// ```
 pub trait Source: Numbered {}
+
 /// The tag that a receive asks for: a `u32`, or [`Any`].
+///
+/// ```no_run
+/// fn has_mail(world: &swath::Communicator, tag: impl swath::Tag) -> swath::Result<bool> {
+///     Ok(world.try_probe(swath::Any, tag)?.is_some())
+/// }
+/// ```
 pub trait Tag: Numbered {}
 
 impl Destination for usize {}

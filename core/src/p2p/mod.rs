@@ -1,9 +1,11 @@
 //! Point-to-point communication.
 
 pub(crate) mod address;
+mod async_probe;
 pub mod buffered;
 mod count;
 pub mod exchange;
+pub(crate) mod halo;
 pub mod message;
 mod packed;
 mod point_to_point;

@@ -1,28 +1,9 @@
-//! Memory as large as a message, the lack of which is an error and not an abort.
-
-use std::alloc::{Layout, alloc_zeroed};
+//! A copy of a message, for a send that cannot use the program's buffer.
 
 use swath_progress::Region;
 
-use crate::completion::out_of_memory;
-use crate::{Element, Result};
-
-/// A vector of `count` elements whose bytes are zero.
-pub(super) fn zeroed<T: Element>(count: usize) -> Result<Vec<T>> {
-    let failure =
-        || out_of_memory(format_args!("a message of {count} {}", std::any::type_name::<T>()));
-    let layout = Layout::array::<T>(count).map_err(|_| failure())?;
-    let start = match layout.size() {
-        0 => std::ptr::dangling_mut(),
-        // SAFETY: the size is not zero.
-        _ => unsafe { alloc_zeroed(layout) }.cast::<T>(),
-    };
-    if start.is_null() {
-        return Err(failure());
-    }
-    // SAFETY: the memory has a vector's layout, and any bytes make valid elements.
-    Ok(unsafe { Vec::from_raw_parts(start, count, count) })
-}
+use crate::Result;
+use crate::buffer::zeroed;
 
 /// A copy of the data of a send.
 pub(super) struct Packed(Vec<u8>);

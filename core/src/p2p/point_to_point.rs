@@ -87,6 +87,27 @@ impl Communicator {
         })
     }
 
+    /// Like [`Communicator::send_receive`], where what arrives replaces what is sent. The send is made
+    /// from a copy.
+    pub fn send_receive_replace(
+        &self,
+        buffer: &mut (impl BufferMut + ?Sized),
+        (to, send_tag): (impl Destination, u32),
+        (from, tag): (impl Source, impl Tag),
+    ) -> Result<Status> {
+        self.call("send_receive_replace", || {
+            let channel = self.channel();
+            let ((to, send_tag), (from, tag)) =
+                (numbers(channel, to, send_tag)?, numbers(channel, from, tag)?);
+            // SAFETY: as for a send.
+            let region = unsafe { writable(buffer) }?;
+            let bytes = [0..region.len(), 0..region.len()];
+            Exchange::within((region.clone(), to, send_tag), (region, from, tag), bytes)?
+                .run(channel)
+                .into_result()
+        })
+    }
+
     /// Starts a [`Communicator::send`].
     #[inline]
     pub fn start_send<B: OwnedBuffer>(

@@ -2,11 +2,10 @@
 
 use swath_progress::{Handle, Kind, PROC_NULL, Region};
 
-use crate::buffer::writable;
+use crate::buffer::{writable, zeroed};
 use crate::completion::{free, wait_for};
 use crate::p2p::address::numbers;
 use crate::p2p::message;
-use crate::p2p::packed::zeroed;
 use crate::{
     BufferMut, Communicator, Element, Error, ErrorClass, OwnedBuffer, Rejected, Request, Result,
     Source, Status, Tag,
@@ -14,6 +13,13 @@ use crate::{
 
 /// A message that a matched probe has set aside, so that no other receive or thread can take it.
 /// Dropping it discards the message.
+///
+/// ```no_run
+/// fn next_line(world: &swath::Communicator) -> swath::Result<(Option<usize>, Vec<u8>)> {
+///     let message = world.matched_probe(swath::Any, swath::Any)?;
+///     Ok((message.status().source(), message.receive_vec()?))
+/// }
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping a message discards it"]
 pub struct Message {
@@ -64,19 +70,25 @@ impl Communicator {
         tag: impl Tag,
         blocks: bool,
     ) -> Result<Option<Message>> {
-        self.call(routine, || {
-            let (from, tag) = numbers(self.channel(), from, tag)?;
-            let matched = message::matched_probe(self.channel(), from, tag, blocks)?;
-            Ok(matched.map(|(handle, status)| Message {
-                communicator: self.clone(),
-                handle,
-                status,
-            }))
-        })
+        self.call(routine, || Message::find(self, numbers(self.channel(), from, tag)?, blocks))
     }
 }
 
 impl Message {
+    /// `None` only if it does not block. Calls no handler.
+    pub(super) fn find(
+        communicator: &Communicator,
+        (from, tag): (i32, i32),
+        blocks: bool,
+    ) -> Result<Option<Self>> {
+        let matched = message::matched_probe(communicator.channel(), from, tag, blocks)?;
+        Ok(matched.map(|(handle, status)| Self {
+            communicator: communicator.clone(),
+            handle,
+            status,
+        }))
+    }
+
     /// Its source, tag and size.
     pub fn status(&self) -> Status {
         self.status

@@ -9,7 +9,6 @@ use swath_progress::Handle;
 use super::raw_request::{AsRawRequest, Key, RawRequest, engine};
 use super::{Completable, Rejected};
 use crate::completion::{Mode, free};
-use crate::instance::runtime::check_running;
 use crate::{AnyBuffer, Buffer, BufferMut, Result, Status};
 
 /// A send, a receive, a file access or a collective that is under way, with its buffer.
@@ -21,6 +20,15 @@ use crate::{AnyBuffer, Buffer, BufferMut, Result, Status};
 ///
 /// Dropping an active request cancels it without blocking; the buffer is freed when nothing uses
 /// it any more. As a future it yields its result and its buffer, on any executor.
+///
+/// ```no_run
+/// fn fetch(world: &swath::Communicator, from: usize) -> swath::Result<Vec<f64>> {
+///     let mut request = world.start_receive(vec![0.0; 64], from, 0)?;
+///     // Compute here.
+///     request.wait()?;
+///     Ok(request.into_buffer())
+/// }
+/// ```
 #[must_use = "dropping a request cancels it"]
 pub struct Request<B: Send + 'static = AnyBuffer> {
     pub(super) raw: RawRequest,
@@ -88,13 +96,7 @@ impl<B: Send + 'static> Request<B> {
     /// If it has been awaited by reference, which took the buffer.
     #[inline]
     pub fn into_buffer(mut self) -> B {
-        if self.is_active() {
-            let errors = self.raw.abandon();
-            // Being ended by finalizing is as good as the cancel that was asked for.
-            if check_running().is_ok() {
-                let _ = errors.report("into_buffer");
-            }
-        }
+        self.raw.end();
         self.buffer.take().expect(SPENT)
     }
 

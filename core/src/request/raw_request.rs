@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use swath_progress::{Engine, Handle, Phase};
 
 use crate::completion::{self, Completion, ErrorSummary, Listed, Mode, Requests};
-use crate::instance::runtime::Runtime;
+use crate::instance::runtime::{Runtime, check_running};
 use crate::{Error, ErrorClass, Result, Status};
 
 #[inline(always)]
@@ -37,6 +37,12 @@ pub(super) use sealed::{AsRawRequest, Key, RawRequest};
 
 /// What the completion routines take: a [`Request`](crate::Request), a
 /// [`ScopedRequest`](crate::ScopedRequest), or `&mut dyn Completable` to mix their types.
+///
+/// ```no_run
+/// fn finish_both(first: &mut dyn swath::Completable, second: &mut swath::Request) -> swath::Result<()> {
+///     swath::wait_all(&mut [first, second])
+/// }
+/// ```
 pub trait Completable: AsRawRequest {}
 
 impl<R: Completable + ?Sized> Completable for &mut R {}
@@ -79,10 +85,11 @@ impl RawRequest {
 
     #[inline]
     pub(super) fn status(&self) -> Result<Status> {
-        match self.active() {
+        let status = match self.active() {
             Some(_) => Err(Error::new(ErrorClass::Pending, "the request has not been completed")),
             None => self.last.clone().into_result(),
-        }
+        };
+        status.map_err(|error| error.in_call("status"))
     }
 
     #[inline(always)]
@@ -107,6 +114,18 @@ impl RawRequest {
     pub(super) fn abandon(&mut self) -> ErrorSummary {
         self.cancel();
         completion::one(engine(), &mut List::of(std::slice::from_mut(self)), Mode::Wait).1
+    }
+
+    /// Makes it inactive, so that its buffer can be given back.
+    #[inline]
+    pub(super) fn end(&mut self) {
+        if self.active().is_some() {
+            let errors = self.abandon();
+            // Being ended by finalizing is as good as the cancel that was asked for.
+            if check_running().is_ok() {
+                let _ = errors.report("into_buffer");
+            }
+        }
     }
 
     pub(super) fn cancel(&self) {

@@ -26,6 +26,21 @@ use crate::{AnyBuffer, Error, ErrorClass, Result, Status};
 /// and collectives stand together. Dropping the set drops its requests.
 ///
 /// As a `Stream` it yields each batch, and ends when it is empty and has no [`Inserter`].
+///
+/// ```no_run
+/// # let universe = swath::init()?;
+/// # let world = universe.world();
+/// let (mut pending, mut completed) = (swath::RequestSet::new(), Vec::new());
+/// for rank in 1..world.size() {
+///     pending.insert(rank, world.start_receive(vec![0.0], rank, 0)?)?;
+/// }
+/// while pending.wait_some(&mut completed)?.is_some() {
+///     for (rank, request) in completed.drain(..) {
+///         println!("rank {rank} sent {:?}", request.into_buffer());
+///     }
+/// }
+/// # Ok::<(), swath::Error>(())
+/// ```
 pub struct RequestSet<K, B: Send + 'static = AnyBuffer> {
     /// Made with the first request, when Swath has certainly started.
     queue: Option<Queue>,
@@ -46,6 +61,17 @@ struct Inbox<K, B: Send + 'static> {
 }
 
 /// Adds requests to a [`RequestSet`] from other threads or tasks, also while that is waited on.
+///
+/// ```no_run
+/// # let universe = swath::init()?;
+/// let (mut set, world) = (swath::RequestSet::new(), universe.world().clone());
+/// let inserter = set.inserter()?;
+/// std::thread::spawn(move || -> swath::Result<()> {
+///     Ok(inserter.insert("reply", world.start_receive(vec![0_u8; 64], 1, 0)?)?)
+/// });
+/// set.wait_some(&mut Vec::new())?;
+/// # Ok::<(), swath::Error>(())
+/// ```
 pub struct Inserter<K, B: Send + 'static = AnyBuffer> {
     /// Taken only in `drop`.
     sender: Option<Arc<Sender<WithToken<K, B>>>>,
@@ -57,6 +83,7 @@ type Insertion<K, B> = Result<(), Rejected<WithToken<K, B>>>;
 
 fn inactive() -> Error {
     Error::new(ErrorClass::Request, "only an active request can join a set")
+        .in_call("RequestSet::insert")
 }
 
 impl<K, B: Send + 'static> Held<K, B> {

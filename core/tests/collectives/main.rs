@@ -4,6 +4,7 @@
 mod allocation;
 mod blocking;
 mod creation;
+mod described;
 mod failures;
 mod nonblocking;
 mod placements;

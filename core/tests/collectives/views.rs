@@ -3,10 +3,9 @@
 use swath::testing::Ranks;
 use swath::{Datatype, ErrorClass};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, swath::Element)]
 #[repr(C)]
 struct Padded(u8, u32, u8);
-swath::element!(Padded { 0, 1, 2 });
 
 /// A random layout within `length` elements, its count, and the indices that those copies select.
 fn selection(length: usize, dice: &mut fastrand::Rng) -> (Datatype<Padded>, usize, Vec<usize>) {

@@ -4,13 +4,11 @@ use swath::{Any, Datatype, ErrorClass, Status};
 
 use crate::pair::{Pair, conform};
 
-#[derive(Debug, Clone, Copy, PartialEq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Default, swath::Element)]
 struct Particle {
     kind: u8,
     mass: f64,
 }
-
-swath::element!(Particle { kind, mass });
 
 /// Two more than a multiple of four.
 fn particles(pair: &Pair) -> Vec<Particle> {

@@ -16,13 +16,12 @@ fn alternate<T: swath::Element>(world: &Communicator, file: &mut ParallelFile, d
         .unwrap();
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, swath::Element)]
 #[repr(C)]
 struct Padded {
     kind: u8,
     value: u32,
 }
-swath::element!(Padded { kind, value });
 
 #[test]
 fn a_file_holds_no_padding() {

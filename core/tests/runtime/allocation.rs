@@ -12,7 +12,7 @@ use crate::jobs::{links, pause};
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
     /// Longer allocations fail.
-    static LONGEST: Cell<usize> = const { Cell::new(usize::MAX) };
+    pub(crate) static LONGEST: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
 struct Counting;

@@ -20,7 +20,7 @@ impl Wake for Signal {
 }
 
 /// Polls only after a wake-up, so a lost one runs into the job's time limit.
-fn block_on<F: Future>(future: F) -> F::Output {
+pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
     let (sender, wake_ups) = mpsc::channel();
     let (waker, mut future) = (Waker::from(Arc::new(Signal(sender))), pin!(future));
     loop {
@@ -206,4 +206,56 @@ fn the_descriptor_is_readable_only_while_there_is_something_to_harvest() {
         await_nudge(world);
         send_tags(world);
     });
+}
+
+#[test]
+fn a_probe_is_woken_by_its_message_and_a_dropped_one_takes_nothing() {
+    on_each_link(
+        |world| {
+            assert!(poll_once(&mut pin!(world.matched_probe_async(1, 0))).is_pending());
+            nudge(world);
+            for (tag, length) in [(0, SMALL), (1, LARGE)] {
+                let status = block_on(world.probe_async(swath::Any, tag)).unwrap();
+                let message = block_on(world.matched_probe_async(1, swath::Any)).unwrap();
+                assert_eq!((status.count::<u64>(), message.status()), (Some(length), status));
+                assert!(message.receive_vec::<u64>().unwrap() == numbers(length));
+            }
+            thread::scope(|threads| {
+                threads.spawn(|| {
+                    pause(20);
+                    world.send(&7_u8, 0, 2).unwrap();
+                });
+                assert_eq!(block_on(world.probe_async(0, 2)).unwrap().packed_size(), 1);
+            });
+            assert_eq!(block_on(world.probe_async(2, 0)).unwrap_err().class(), ErrorClass::Rank);
+        },
+        |world| {
+            await_nudge(world);
+            for (tag, length) in [(0, SMALL), (1, LARGE)] {
+                pause(20);
+                world.send(&numbers(length), 0, tag).unwrap();
+            }
+        },
+    );
+}
+
+#[test]
+fn a_waiting_probe_fails_when_its_peer_is_lost_or_its_rank_finalizes() {
+    let outcome = crate::jobs::over_shm().keep_going().launch_outcome(|| {
+        let universe = swath::init().unwrap();
+        let world = universe.world().clone();
+        if world.rank() == 1 {
+            pause(30);
+            std::process::exit(3);
+        }
+        println!("{:?}", block_on(world.probe_async(1, 0)).unwrap_err().class());
+        let waiting = thread::spawn(move || block_on(world.probe_async(0, 0)));
+        pause(30);
+        drop(universe);
+        println!("{}", waiting.join().unwrap().unwrap_err());
+    });
+    crate::jobs::assert_says(
+        &outcome,
+        &["PeerLost\n", "probe_async, communicator world: Swath has been finalized"],
+    );
 }

@@ -68,3 +68,34 @@ fn a_scope_that_succeeds_waits_for_its_requests() {
     };
     on_each_link(exchange, exchange);
 }
+
+#[test]
+fn a_buffer_comes_back_within_its_scope_once_its_request_is_over() {
+    crate::jobs::on_each_link(
+        |world| {
+            let (mut first, mut second) = (vec![0; LARGE], [0_u64; 3]);
+            swath::scope(|scope| {
+                let mut receive = scope.start_receive_into(world, &mut first, 1, 0)?;
+                let every_other = swath::Datatype::element().strided(2, 1, 2)?;
+                let unmatched =
+                    scope.start_receive_into(world, every_other.over(&mut second, 1), 1, 2)?;
+                assert!(receive.buffer().is_none());
+                receive.wait()?;
+                assert!(**receive.buffer().unwrap() == numbers(LARGE));
+                let first = receive.into_buffer();
+                first.reverse();
+                scope.start_send_from(world, first, 1, 1)?;
+                // This cancels the receive.
+                unmatched.into_buffer().into_inner().fill(8);
+                Ok::<_, swath::Error>(())
+            })
+            .unwrap();
+            assert_eq!(second, [8; 3]);
+        },
+        |world| {
+            let mut reversed = numbers(LARGE);
+            world.send(&reversed, 0, 0).and(world.receive(&mut reversed, 0, 1)).unwrap();
+            assert!(reversed.into_iter().rev().eq(numbers(LARGE)));
+        },
+    );
+}

@@ -1,71 +1,50 @@
 //! Nonblocking collectives, each of which works in place on a vector that its request owns.
 
-use swath_progress::Handle;
-
-use super::{Cut, Recipients, bind, equal_share, target};
-use crate::collective::{Buffer, Collective, Operands};
+use super::Collective;
 use crate::communicator::Communicator;
 use crate::element::Element;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::reduction::Reduction;
 use crate::request::{Rejected, Request};
 
-type Starter<'a> = &'a dyn Fn(Collective, Option<Error>) -> Result<Handle>;
 type Started<T> = Result<Request<Vec<T>>, Rejected<Vec<T>>>;
 
 /// # Nonblocking collectives
 ///
-/// Each works in place on one vector. They count in the order of collectives when they start, never
-/// match a blocking one, and may complete in any order. They cannot be cancelled: one whose request
-/// is dropped goes on whenever the process polls.
+/// Each is [`start`](Self::start) for a [`Collective`] that works in place on one vector.
 impl Communicator {
     /// Completes once every rank has started it.
     pub fn start_barrier(&self) -> Result<Request<()>> {
-        // SAFETY: there is no buffer, and the request is made just here.
-        unsafe { Request::adopt(self.start(Collective::Barrier, None), ()) }.map_err(Error::from)
+        Ok(self.start(Collective::barrier())?)
     }
 
     /// Starts a [`broadcast`](Self::broadcast).
     pub fn start_broadcast<T: Element>(&self, buffer: Vec<T>, root: usize) -> Started<T> {
-        self.start_on(buffer, |buffer, start| start(Collective::Broadcast { buffer, root }, None))
+        self.start(Collective::broadcast(buffer, root))
     }
 
     /// Starts a [`gather`](Self::gather). The root's `buffer` has a block for each rank, with its
     /// own filled in; another rank's is its block.
     pub fn start_gather<T: Element>(&self, buffer: Vec<T>, root: usize) -> Started<T> {
-        self.start_rooted(buffer, root, |input, cut| Collective::Gather {
-            input,
-            output: cut.blocks(),
-            root,
-        })
+        self.start(Collective::gather(buffer, root))
     }
 
     /// Starts a [`scatter`](Self::scatter). The root's `buffer` has a block for each rank, and stays
     /// as it is; another rank's receives its block.
     pub fn start_scatter<T: Element>(&self, buffer: Vec<T>, root: usize) -> Started<T> {
-        self.start_rooted(buffer, root, |output, cut| Collective::Scatter {
-            input: cut.blocks(),
-            output,
-            root,
-        })
+        self.start(Collective::scatter(buffer, root))
     }
 
     /// Starts an [`all_gather`](Self::all_gather). `buffer` has a block for each rank, with this
     /// rank's filled in.
     pub fn start_all_gather<T: Element>(&self, buffer: Vec<T>) -> Started<T> {
-        self.start_rooted(buffer, self.rank(), |input, cut| Collective::AllGather {
-            input,
-            output: cut.blocks(),
-        })
+        self.start(Collective::all_gather(buffer))
     }
 
     /// Starts an [`all_to_all`](Self::all_to_all). Block `r` of `buffer` goes to rank `r`, and is
     /// replaced by what that rank sends.
     pub fn start_all_to_all<T: Element>(&self, buffer: Vec<T>) -> Started<T> {
-        self.start_rooted(buffer, self.rank(), |_, cut| Collective::AllToAll {
-            input: None,
-            output: cut.blocks(),
-        })
+        self.start(Collective::all_to_all(buffer))
     }
 
     /// Starts a [`reduce`](Self::reduce).
@@ -75,7 +54,7 @@ impl Communicator {
         reduction: &Reduction<T>,
         root: usize,
     ) -> Started<T> {
-        self.start_reduction(buffer, reduction, Recipients::Root(root))
+        self.start(Collective::reduce(buffer, reduction, root))
     }
 
     /// Starts an [`all_reduce`](Self::all_reduce).
@@ -84,7 +63,7 @@ impl Communicator {
         buffer: Vec<T>,
         reduction: &Reduction<T>,
     ) -> Started<T> {
-        self.start_reduction(buffer, reduction, Recipients::All)
+        self.start(Collective::all_reduce(buffer, reduction))
     }
 
     /// Starts a [`reduce_scatter`](Self::reduce_scatter). This rank's share of the result replaces
@@ -94,17 +73,12 @@ impl Communicator {
         buffer: Vec<T>,
         reduction: &Reduction<T>,
     ) -> Started<T> {
-        let (reducer, fault) = (&bind(reduction), equal_share(buffer.len(), self.size()).err());
-        self.start_on(buffer, |whole, start| {
-            let input = if fault.is_none() { whole } else { whole.part(0..0) };
-            let operands = Operands { input, output: input.base(), reducer };
-            start(Collective::ReduceScatter { operands, counts: None }, fault)
-        })
+        self.start(Collective::reduce_scatter(buffer, reduction))
     }
 
     /// Starts a [`scan`](Self::scan).
     pub fn start_scan<T: Element>(&self, buffer: Vec<T>, reduction: &Reduction<T>) -> Started<T> {
-        self.start_reduction(buffer, reduction, Recipients::OwnAndHigher)
+        self.start(Collective::scan(buffer, reduction))
     }
 
     /// Starts an [`exclusive_scan`](Self::exclusive_scan).
@@ -113,51 +87,6 @@ impl Communicator {
         buffer: Vec<T>,
         reduction: &Reduction<T>,
     ) -> Started<T> {
-        self.start_reduction(buffer, reduction, Recipients::Higher)
-    }
-
-    /// On `root` the buffer holds every block, and elsewhere the rank's own.
-    fn start_rooted<T: Element>(
-        &self,
-        buffer: Vec<T>,
-        root: usize,
-        call: impl for<'a> FnOnce(Option<Buffer<'a>>, &'a Cut) -> Collective<'a>,
-    ) -> Started<T> {
-        self.start_on(buffer, |buffer, start| {
-            let is_root = self.rank() == root;
-            let cut = Cut::even(
-                buffer,
-                if is_root { equal_share(buffer.count(), self.size()) } else { Ok(0) },
-            );
-            start(call((!is_root).then_some(buffer), &cut), cut.fault.clone())
-        })
-    }
-
-    fn start_reduction<T: Element>(
-        &self,
-        buffer: Vec<T>,
-        reduction: &Reduction<T>,
-        recipients: Recipients,
-    ) -> Started<T> {
-        let reducer = &bind(reduction);
-        self.start_on(buffer, |input, start| start(recipients.in_place(input, reducer), None))
-    }
-
-    /// `describe` passes its starter a call whose only memory is the buffer that it was given.
-    fn start_on<T: Element>(
-        &self,
-        mut buffer: Vec<T>,
-        describe: impl FnOnce(Buffer<'static>, Starter) -> Result<Handle>,
-    ) -> Started<T> {
-        // SAFETY: the request keeps the elements in place, and lends them out only once it is over.
-        unsafe {
-            let made = describe(target(&mut buffer), &|call, fault| self.start(call, fault));
-            Request::adopt(made, buffer)
-        }
-    }
-
-    unsafe fn start(&self, call: Collective, fault: Option<Error>) -> Result<Handle> {
-        // SAFETY: the caller's promise for the buffers.
-        self.call(call.name(), || unsafe { call.start_with(self, fault) })
+        self.start(Collective::exclusive_scan(buffer, reduction))
     }
 }

@@ -1,9 +1,10 @@
-//! Blocking reductions.
+//! Blocking reductions on slices.
 
 use std::slice;
 
-use super::{Recipients, bind, check_same_length, equal_share, source, target};
-use crate::collective::{Collective, Operands, check_shares};
+use super::arguments::Recipients;
+use super::{Collective, bind};
+use crate::collective::{Buffer, Operands};
 use crate::communicator::Communicator;
 use crate::element::Element;
 use crate::error::Result;
@@ -12,7 +13,8 @@ use crate::reduction::Reduction;
 /// # Reductions
 ///
 /// These merge the ranks' buffers element by element, in rank order, and most work in place.
-/// The same inputs on the same number of ranks give the same bits.
+/// The same inputs on the same number of ranks give the same bits. A [`Collective`] takes a separate
+/// input and output.
 impl Communicator {
     /// Leaves the result in the root's `buffer`, and the others' as they were.
     pub fn reduce<T: Element>(
@@ -65,7 +67,7 @@ impl Communicator {
         output: &mut [T],
         reduction: &Reduction<T>,
     ) -> Result<()> {
-        self.reduce_to_shares(input, None, output, reduction)
+        self.run(Collective::reduce_scatter((input, output), reduction)).map(drop)
     }
 
     /// Like [`reduce_scatter`](Self::reduce_scatter), where rank `r` gets `counts[r]` elements.
@@ -76,9 +78,10 @@ impl Communicator {
         output: &mut [T],
         reduction: &Reduction<T>,
     ) -> Result<()> {
-        self.reduce_to_shares(input, Some(counts), output, reduction)
+        self.run(Collective::reduce_scatter_varying((input, output), counts, reduction)).map(drop)
     }
 
+    /// A slice that is reduced in place has nothing to check, so this makes the untyped call itself.
     #[inline]
     fn reduce_in_place<T: Element>(
         &self,
@@ -89,30 +92,9 @@ impl Communicator {
         let reducer = &bind(reduction);
         // SAFETY: the collective ends within this call.
         unsafe {
-            let input = target(buffer);
-            self.run(recipients.in_place(input, reducer), None)
-        }
-    }
-
-    fn reduce_to_shares<T: Element>(
-        &self,
-        input: &[T],
-        counts: Option<&[usize]>,
-        output: &mut [T],
-        reduction: &Reduction<T>,
-    ) -> Result<()> {
-        let (size, reducer) = (self.size(), &bind(reduction));
-        let share = match counts {
-            None => equal_share(input.len(), size),
-            Some(each) => check_shares(input.len(), counts, size).map(|()| each[self.rank()]),
-        };
-        let fault = share.and_then(|share| check_same_length(share, output.len())).err();
-        let (input, counts) = if fault.is_none() { (input, counts) } else { (&[][..], None) };
-        // SAFETY: the collective ends within this call, and the output holds this rank's share.
-        unsafe {
-            let operands =
-                Operands { input: source(input), output: target(output).base(), reducer };
-            self.run(Collective::ReduceScatter { operands, counts }, fault)
+            let input = Buffer::of_elements(buffer.as_mut_ptr(), buffer.len());
+            let call = recipients.call(Operands { input, output: input.base(), reducer });
+            self.call(call.name(), || call.run(self))
         }
     }
 }

@@ -1,7 +1,0 @@
-#[derive(Clone, Copy)]
-struct Flagged {
-    flag: bool,
-}
-swath::element!(Flagged { flag });
-
-fn main() {}
