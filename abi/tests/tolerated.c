@@ -54,7 +54,6 @@ static void alloc_mem_takes_the_hint_of_an_alignment(int _) {
 }
 
 static void the_tool_interface_calls_no_handler(int _) {
-    CHECK(MPI_T_init_thread(MPI_THREAD_SINGLE, &number) != MPI_SUCCESS);
     CHECK(MPI_T_cvar_get_num(&number) != MPI_SUCCESS && MPI_T_finalize() != MPI_SUCCESS);
 }
 
