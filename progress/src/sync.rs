@@ -77,6 +77,11 @@ impl Helper {
         IS_ALONE.store((&raw const NO).cast_mut(), Relaxed);
         Self(())
     }
+
+    #[cfg(all(test, not(loom)))]
+    pub(crate) fn count() -> usize {
+        HELPERS.load(Acquire)
+    }
 }
 
 impl Drop for Helper {

@@ -4,16 +4,23 @@ use std::thread::{self, JoinHandle};
 
 use crate::sync::Helper;
 
-/// Starts a thread that takes none of the program's signals.
+/// Starts a thread that may enter the engine for as long as it lives.
 pub fn spawn_helper(
     name: &str,
     work: impl FnOnce() + Send + 'static,
 ) -> std::io::Result<JoinHandle<()>> {
     let helper = Helper::new();
-    let work = move || {
+    spawn_without_signals(name, move || {
         work();
         drop(helper);
-    };
+    })
+}
+
+/// Starts a thread that takes none of the program's signals. It needs a [`Helper`] to enter the engine.
+pub(super) fn spawn_without_signals(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> std::io::Result<JoinHandle<()>> {
     // SAFETY: both sets are written before they are read, and the mask is put back.
     unsafe {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
