@@ -16,8 +16,8 @@ use clap::Parser;
 enum Command {
     /// Start ranks of a program on this host
     Run(run::Options),
-    /// Measure latency, bandwidth, message rate and the cost of harvesting
-    Bench(bench::Options),
+    /// Measure the network, and find the hosts and links that are slow
+    Bench(Box<bench::Options>),
     /// List this host's transports and devices, and check the settings as a job would
     Info(info::Options),
     /// Print the shell commands that make MPI programs load Swath under another launcher
@@ -39,7 +39,7 @@ fn dispatch() -> Result<u8, Box<dyn Error>> {
     }
     match Command::parse() {
         Command::Run(options) => run::run(options),
-        Command::Bench(options) => bench::run(options),
+        Command::Bench(options) => bench::run(*options),
         Command::Info(options) => info::run(&options),
         Command::Env => run::library::print_variables(),
     }

@@ -1,14 +1,6 @@
-use std::path::{Path, PathBuf};
-
 use serde_json::{Value, json};
 
-use crate::{assert_mentions, swath};
-
-const SWATH: &str = env!("CARGO_BIN_EXE_swath");
-
-fn scratch(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}-{name}", std::process::id()))
-}
+use crate::{SWATH, assert_mentions, scratch, swath};
 
 /// Checks every table of the JSON, and returns it.
 fn measure(settings: &[&str], launcher: &[&str]) -> Value {

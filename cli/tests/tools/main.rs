@@ -1,12 +1,22 @@
 //! `swath info` and `swath bench`, as a user runs them.
 
 mod bench;
+mod bench_choices;
+mod bench_verdicts;
 mod info;
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
+
+const SWATH: &str = env!("CARGO_BIN_EXE_swath");
+
+fn scratch(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}-{name}", std::process::id()))
+}
 
 struct Printed {
     succeeded: bool,
+    status: Option<i32>,
     out: String,
     errors: String,
 }
@@ -17,10 +27,10 @@ fn swath(settings: &[&str], arguments: &[&str]) -> Printed {
     for name in ["SWATH_TRANSPORT", "SWATH_DEVICE", "SWATH_LIBFABRIC", "FI_PROVIDER"] {
         command.env_remove(name);
     }
-    command.args(["120", "env"]).args(settings).arg(env!("CARGO_BIN_EXE_swath")).args(arguments);
+    command.args(["120", "env"]).args(settings).arg(SWATH).args(arguments);
     let output = command.output().unwrap();
     let [out, errors] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
-    Printed { succeeded: output.status.success(), out, errors }
+    Printed { succeeded: output.status.success(), status: output.status.code(), out, errors }
 }
 
 #[track_caller]

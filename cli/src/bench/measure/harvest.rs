@@ -1,14 +1,13 @@
 //! The cost of a completion among many pending receives, each with a tag of its own.
 
-use std::time::Duration;
-
 use swath::RequestSet;
 
-use super::Failure;
 use super::pair::Pair;
+use super::sampling::Samples;
+use crate::bench::Failure;
 
 /// Messages to a round: enough to make the round trip a small part of it.
-pub(super) const BURST: usize = 64;
+const BURST: usize = 64;
 /// A prime, so that a burst's tags differ, and are scattered over all that are pending.
 const STRIDE: usize = 7919;
 
@@ -29,16 +28,17 @@ impl<'a> Harvester<'a> {
         Ok(self.set.insert(tag, self.pair.world.start_receive(buffer, self.pair.other, tag)?)?)
     }
 
-    pub(super) fn measure(&mut self, pending: usize) -> Result<Vec<Duration>, Failure> {
+    pub(super) fn measure(&mut self, pending: usize) -> Result<Samples, Failure> {
         let pair = self.pair;
-        if !pair.leads() {
-            return pair
-                .sample(|rounds, _| (0..rounds).try_for_each(|_| send_burst(pair, pending)));
+        if !pair.leads {
+            let times =
+                pair.sample(|count, _| (0..=count).try_for_each(|_| send_burst(pair, pending)))?;
+            return Ok(Samples { work: BURST, times });
         }
         (self.set.len()..pending).try_for_each(|tag| self.post(tag as u32, vec![0]))?;
         let (mut completed, mut first) = (Vec::with_capacity(BURST), 0);
-        pair.sample(|rounds, laps| {
-            for _ in 0..rounds {
+        let times = pair.sample(|count, laps| {
+            for _ in 0..=count {
                 pair.tell(first)?;
                 laps.mark();
                 first = (first + BURST * STRIDE) % pending;
@@ -55,7 +55,8 @@ impl<'a> Harvester<'a> {
                 }
             }
             Ok(())
-        })
+        })?;
+        Ok(Samples { work: BURST, times })
     }
 }
 
