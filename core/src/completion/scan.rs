@@ -69,9 +69,10 @@ impl<'engine> WaitLoop<'engine> {
             if let Some(waited) = tick {
                 self.tick(list, needs_all, waited)?;
             }
-            // With one thread, nothing finishes except in this poll or on a tick.
-            let may_have_changed =
-                self.waiter.poll(self.lanes) || tick.is_some() || !swath_progress::is_alone();
+            // With one thread, nothing finishes except in this poll or on a tick. The poll may be
+            // what finds that a helper has gone, so ask before it.
+            let was_alone = swath_progress::is_alone();
+            let may_have_changed = self.waiter.poll(self.lanes) || tick.is_some() || !was_alone;
             // A wait for all looks at just one request each time.
             if may_have_changed && (needs_all || list.count() <= SHORT || self.has_any_finished()) {
                 return Ok(());

@@ -31,8 +31,8 @@ const SHORT_COPIES_PER_FLUSH: u32 = 3;
 struct Place {
     /// From the start of the target's part; in a dynamic window, an address.
     start: i64,
-    /// What its target has said of a buffer in a dynamic window: that it is attached, and its key.
-    answer: Option<Option<RemoteKey>>,
+    /// What the target of a dynamic window has given for RDMA.
+    key: Option<RemoteKey>,
 }
 
 impl RawWindow {
@@ -76,7 +76,7 @@ impl RawWindow {
         }
         let place = match self.flavor {
             Flavor::Dynamic => self.check_attached(rank as u32, &access)?,
-            _ => Place { start: locate(rank, entry, access.target)?, answer: None },
+            _ => Place { start: locate(rank, entry, access.target)?, key: None },
         };
         let (Some(base), Some(member)) = (self.base_of(rank, entry), entry.member()) else {
             self.send(rank as u32, place, access, request);
@@ -96,8 +96,8 @@ impl RawWindow {
         let Access { target, effect, operand, result, length } = access;
         let blocks = Blocks::new(target.datatype, place.start, length, effect.unit(length));
         let entry = &self.member.segment.table()[rank as usize];
-        let is_located = self.flavor != Flavor::Dynamic || place.answer.is_some();
-        let run = blocks.as_run().filter(|_| is_located && !effect.is_atomic());
+        // Cross-memory attach has no key that a dynamic window's target could revoke.
+        let run = blocks.as_run().filter(|_| self.flavor != Flavor::Dynamic && !effect.is_atomic());
         let address = run.map(|start| entry.place.wrapping_add(start as u64));
         if let Some((member, address)) = entry.member().zip(address)
             && let Some(local) = local_end(&operand, &result, length)
@@ -105,9 +105,8 @@ impl RawWindow {
         {
             return;
         }
-        let remote = address
-            .filter(|_| entry.member().is_none())
-            .and_then(|address| place.answer.unwrap_or_else(|| decode_key([address, entry.key])));
+        let address = address.filter(|_| entry.member().is_none());
+        let remote = place.key.or(address.and_then(|address| decode_key([address, entry.key])));
         let transfer = Transfer { blocks, effect, operand, result, remote };
         if self.links.issue(rank, Work::Transfer(transfer), request) {
             self.links.wait_for_room(rank);
@@ -145,16 +144,16 @@ impl RawWindow {
                 return Err(outside(rank));
             }
         } else if length > DATA_LIMIT || blocks.as_run().is_none() {
-            let is_remote = self.member.segment.table()[rank as usize].member().is_none();
+            let is_remote = !self.channel.shares_memory_with(rank);
             let wants_key = is_remote && blocks.as_run().is_some() && !access.effect.is_atomic();
             let mut key = encode_key(None);
             let wanted = if wants_key { size_of_val(&key) } else { 0 };
             // SAFETY: the key outlives the request, which is over when this returns.
             let region = unsafe { Region::contiguous(key.as_mut_ptr().cast(), wanted) };
             self.ask(rank, Work::Check(blocks, region))?;
-            return Ok(Place { start, answer: Some(decode_key(key)) });
+            return Ok(Place { start, key: decode_key(key) });
         }
-        Ok(Place { start, answer: None })
+        Ok(Place { start, key: None })
     }
 
     /// Returns once the target has answered. A request keeps the error from another thread's flush.

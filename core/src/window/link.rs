@@ -74,8 +74,8 @@ pub(super) struct Link {
     open: Batch,
     in_flight: VecDeque<Sent>,
     urgency: Urgency,
-    /// Where the last put by RDMA went, unless a read has followed it.
-    last_written: Option<RemoteKey>,
+    /// Where the last put by RDMA went, by key and in the window, unless a read has followed it.
+    last_written: Option<(RemoteKey, i64)>,
     /// What that read fills.
     scratch: Box<u8>,
     /// The first error that no call has reported.
@@ -128,10 +128,10 @@ impl Link {
     /// A device may acknowledge a put that is still crossing its bus. A read cannot pass that, so
     /// this get of one byte ends only once the earlier puts are in memory. `None` if there are none.
     pub(super) fn read_behind_puts(&mut self) -> Option<Work> {
-        let remote = self.last_written.take()?;
+        let (remote, start) = self.last_written.take()?;
         Some(Work::Transfer(Transfer {
-            // It goes as a record only if the device declines, and then any byte will do.
-            blocks: Blocks::new(&Type::BYTE, 0, 1, Basic::Byte),
+            // It goes as a record if the device declines.
+            blocks: Blocks::new(&Type::BYTE, start, 1, Basic::Byte),
             effect: Effect::Copy,
             operand: Region::EMPTY,
             // SAFETY: the link lasts until its operations have ended, and nothing reads the byte.
@@ -172,7 +172,7 @@ impl Link {
         };
         let (direction, local) = local_end(operand, result, blocks.left())?;
         if direction == Direction::Put {
-            self.last_written = Some(*remote);
+            self.last_written = Some((*remote, blocks.as_run()?));
         }
         // SAFETY: the target buffer has been found to lie in the target's part of the window.
         unsafe { channel.start_remote_access(direction, local, (self.target, *remote)) }.ok()

@@ -23,6 +23,13 @@ pub(super) struct Member {
     pub(super) engine: &'static Engine,
 }
 
+/// Each kind has its own count, so that long copies cannot hold up a wait for atomics.
+#[derive(Clone, Copy)]
+enum Kind {
+    Atomic,
+    Attach,
+}
+
 /// Counts one access that this rank is making with no lock.
 pub(super) struct Unlocked<'a>(&'a AtomicU32);
 
@@ -39,7 +46,8 @@ impl Member {
         if !effect.is_atomic() {
             effect.apply(target, operand, result);
         } else if let Some(word) = atomic::word_at(effect, target)
-            && let Some(_guard) = self.unless(&self.segment.locks(position).needs_lock)
+            && let Some(_guard) =
+                self.unless(Kind::Atomic, &self.segment.locks(position).needs_lock)
         {
             // SAFETY: until the flag is set and the guard is gone, every accumulate comes this way.
             unsafe { atomic::apply(effect, (word, target.len()), operand, result) }
@@ -61,7 +69,7 @@ impl Member {
         let locks = self.segment.locks(position);
         let guard = locks.accumulates.lock(self.engine);
         if guard.is_inherited || !locks.needs_lock.load(Relaxed) {
-            self.set_and_wait(&locks.needs_lock);
+            self.set_and_wait(Kind::Atomic, &locks.needs_lock);
         }
         effect.apply(target, operand, result);
     }
@@ -69,33 +77,33 @@ impl Member {
     /// Keeps the member at `position` from taking its memory back. `None` if it has done so.
     #[inline]
     pub(super) fn hold_memory_of(&self, position: usize) -> Option<Unlocked<'_>> {
-        self.unless(&self.segment.locks(position).is_withdrawn)
+        self.unless(Kind::Attach, &self.segment.locks(position).is_withdrawn)
     }
 
     /// Returns once no member is using cross-memory attach on this rank, or will again.
     pub(super) fn withdraw_memory(&self) {
-        self.set_and_wait(&self.segment.locks(self.position).is_withdrawn);
+        self.set_and_wait(Kind::Attach, &self.segment.locks(self.position).is_withdrawn);
     }
 
     /// Either this sees the flag, or [`Member::set_and_wait`] sees the count: all four steps are
     /// sequentially consistent.
     #[inline(always)]
-    fn unless(&self, flag: &AtomicBool) -> Option<Unlocked<'_>> {
+    fn unless(&self, kind: Kind, flag: &AtomicBool) -> Option<Unlocked<'_>> {
         if flag.load(Relaxed) {
             return None;
         }
-        let count = self.segment.unlocked_accesses(self.position);
+        let count = &self.segment.unlocked_accesses(self.position)[kind as usize];
         count.fetch_add(1, SeqCst);
         let guard = Unlocked(count);
         (!flag.load(SeqCst)).then_some(guard)
     }
 
     #[cold]
-    fn set_and_wait(&self, flag: &AtomicBool) {
+    fn set_and_wait(&self, kind: Kind, flag: &AtomicBool) {
         flag.store(true, SeqCst);
         for (position, &rank) in self.segment.members().iter().enumerate() {
             let (count, mut backoff) =
-                (self.segment.unlocked_accesses(position), Backoff::default());
+                (&self.segment.unlocked_accesses(position)[kind as usize], Backoff::default());
             while count.load(SeqCst) != 0 && self.engine.departures.of(rank).is_none() {
                 if backoff.pause() {
                     self.engine.check_failures();

@@ -47,7 +47,7 @@ impl Entry {
 }
 
 /// A member's locks. The claims of its window lock follow, and then, on a line that only the member
-/// writes, the count of its unlocked accesses.
+/// writes, the counts of its unlocked accesses.
 #[repr(C)]
 pub(super) struct Locks {
     pub(super) accumulates: SpinLock,
@@ -155,8 +155,8 @@ impl Segment {
     }
 
     #[inline(always)]
-    pub(super) fn unlocked_accesses(&self, member: usize) -> &AtomicU32 {
-        // SAFETY: the stride's last line is for this atomic, which is valid as zeros.
+    pub(super) fn unlocked_accesses(&self, member: usize) -> &[AtomicU32; 2] {
+        // SAFETY: the stride's last line is for these atomics, which are valid as zeros.
         unsafe { self.locks_at(member).byte_add(self.geometry.locks_stride - LINE).cast().as_ref() }
     }
 
