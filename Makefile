@@ -1,7 +1,7 @@
 # make run                    the benchmark
 # make test                   the tests
 # make test-all               every check, the long suites too; PARTS="guest loom" names some
-# make install PREFIX=DIR     the command, the C libraries, mpi.h and the compiler wrappers
+# make install PREFIX=DIR     the command, the C libraries, mpi.h, Fortran and the compiler wrappers
 # make dist                   the same as a tarball under DIST
 # make compare                Swath beside other MPI libraries; ROWS, MPICC and LAUNCHER are optional
 

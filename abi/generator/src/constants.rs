@@ -2,16 +2,16 @@
 
 use crate::{Abi, rows, rust_type};
 
-struct Constant {
-    c_type: &'static str,
-    name: &'static str,
-    value: &'static str,
+pub(crate) struct Constant {
+    pub(crate) c_type: &'static str,
+    pub(crate) name: &'static str,
+    pub(crate) value: &'static str,
     /// Only an error class has one.
     text: String,
 }
 
 /// The constants that are numbers in `abi`.
-fn constants(abi: Abi) -> impl Iterator<Item = Constant> {
+pub(crate) fn constants(abi: Abi) -> impl Iterator<Item = Constant> {
     rows(include_str!("../../tables/constants.txt")).filter_map(move |(heading, row)| {
         let words: Vec<_> = row.split_whitespace().collect();
         let value = if abi == Abi::Mpich { words[1] } else { words[2] };

@@ -40,6 +40,10 @@ impl Parameter {
         !self.is_const() && self.0.contains('*') && self.indirections() == 1
     }
 
+    pub(crate) fn is_array(&self) -> bool {
+        self.0.contains("[]")
+    }
+
     pub(crate) fn base_type(&self) -> &str {
         self.0.trim_start_matches("const ").split(' ').next().unwrap_or_default()
     }
@@ -55,6 +59,11 @@ impl Parameter {
 }
 
 impl Function {
+    /// The name without the suffix of a large-count form.
+    pub(crate) fn base_name(&self) -> &str {
+        self.name.strip_suffix("_c").unwrap_or(&self.name)
+    }
+
     fn parse(module: &'static str, row: &'static str, large: bool) -> Option<Self> {
         let (head, rest) = row.split_once('(')?;
         let (parameters, rest) = rest.split_once(')')?;

@@ -1,11 +1,14 @@
 //! Reads the tables in `abi/tables`, and writes what follows from them: each library's constants
-//! and entry points, and its headers. A malformed table stops the build.
+//! and entry points, its headers and its bindings for Fortran. A malformed table stops the build.
 
 mod constants;
 mod entry_points;
+mod fortran;
 mod functions;
 
 use std::{env, fs, io, path::Path};
+
+use fortran::Binding;
 
 /// A binary interface: the values of constants and handles, and the layout of a status.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,6 +49,14 @@ pub fn fill(template: &str, abi: Abi) -> String {
             "@CONSTANTS@" => filled += &constants::in_c(abi),
             "@FUNCTIONS@" => filled += &functions::in_c(abi, "MPI_"),
             "@EXTENSIONS@" => filled += &functions::in_c(Abi::Standard, "MPIX_"),
+            "@FORTRAN_CONSTANTS@" => filled += &fortran::parameters(abi, Binding::Classic),
+            "@F08_CONSTANTS@" => filled += &fortran::parameters(abi, Binding::F08),
+            "@MPI_INTERFACES@" => filled += &fortran::interfaces(abi, Binding::Classic),
+            "@F08_INTERFACES@" => filled += &fortran::interfaces(abi, Binding::F08),
+            "@FORTRAN_DEFINITIONS@" => filled += &fortran::definitions(abi),
+            _ if let Some(lines) = line.strip_prefix("@HANDLES@ ") => {
+                filled += &fortran::for_each_handle(lines);
+            }
             _ => filled.extend([line, "\n"]),
         }
     }

@@ -1,0 +1,2 @@
+! Ends the job unless a condition holds.
+#define CHECK(holds) if (.not. (holds)) call fail(__LINE__)
