@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
 use swath::raw::{CommunicatorHints, Reporter, Started, create};
-use swath::{Communicator, ErrorClass, Result};
+use swath::{Communicator, ErrorClass, ErrorHandler, Result};
 
 use crate::attributes::{self, Attributes, Carrier};
 use crate::boundary::{
@@ -13,8 +13,8 @@ use crate::boundary::{
 };
 use crate::constants::*;
 use crate::error_codes::LAST_USED;
-use crate::handlers::{Handled, HandlerSlot, adopt};
-use crate::{Group, Info, Request, buffers, group};
+use crate::handlers::{self, Handled, HandlerSlot, adopt};
+use crate::{Errhandler, Group, Info, Request, buffers, group};
 
 pub(crate) struct Comm {
     pub(crate) core: Communicator,
@@ -23,6 +23,7 @@ pub(crate) struct Comm {
     attributes: Attributes,
     hints: CommunicatorHints,
     group: Shared<Group>,
+    pub(crate) remote_group: Shared<Group>,
 }
 
 object!(Comm as Bits, 0x75, "a communicator", MPI_ERR_COMM, MPI_COMM_NULL);
@@ -49,13 +50,32 @@ pub(crate) fn define(started: &Started) -> Result<()> {
 
 impl Comm {
     fn new(core: Communicator) -> Self {
-        let (handler, name, attributes, hints, group) = Default::default();
-        Self { core, handler, name, attributes, hints, group }
+        let (handler, name, attributes, hints, group, remote_group) = Default::default();
+        Self { core, handler, name, attributes, hints, group, remote_group }
     }
 
     /// The handle of a communicator that was made from this one, if this process is in it.
     pub(crate) fn child(&self, core: impl Into<Option<Communicator>>) -> Result<Handle<Self>> {
         core.into().map_or(Ok(MPI_COMM_NULL), |core| adopt(Self::new(core), &self.handler))
+    }
+
+    /// The handle of a communicator that has no parent. `make` gets the handler to make it with.
+    pub(crate) fn parentless(
+        tag: &[u8],
+        hints: Option<&Info>,
+        handler: Handle<Errhandler>,
+        make: impl FnOnce(ErrorHandler) -> Result<Option<Communicator>>,
+    ) -> Result<Handle<Self>> {
+        let handler = handlers::given::<Self>(handler)?;
+        if tag.len() > MPI_MAX_STRINGTAG_LEN as usize {
+            let cause = format!("stringtag is longer than {MPI_MAX_STRINGTAG_LEN} characters");
+            return fail(ErrorClass::Argument, cause);
+        }
+        let Some(comm) = make(ErrorHandler::Return)?.map(Self::new) else {
+            return Ok(MPI_COMM_NULL);
+        };
+        comm.hints.update(hints.map(|it| &it.0));
+        adopt(comm, &handler)
     }
 }
 
@@ -109,11 +129,6 @@ pub(crate) fn comm_compare(left: &Comm, right: &Comm, result: Out<c_int>) -> Res
     result.give(group::similarity(left.core.compare(&right.core)))
 }
 
-/// There are only intracommunicators.
-pub(crate) fn comm_test_inter(_: &Comm, flag: Out<c_int>) -> Result<()> {
-    flag.give(false)
-}
-
 /// No process is spawned.
 pub(crate) fn comm_get_parent(parent: New) -> Result<()> {
     parent.give(MPI_COMM_NULL)
@@ -155,6 +170,17 @@ pub(crate) fn comm_create(comm: &Comm, group: &Group, new: New) -> Result<()> {
 pub(crate) fn comm_create_group(comm: &Comm, group: &Group, tag: c_int, new: New) -> Result<()> {
     let tag = natural(tag, "tag", ErrorClass::Tag)?;
     new.give(comm.child(create::among(&comm.core, &group.0, tag as _)?)?)
+}
+
+pub(crate) fn comm_create_from_group(
+    group: &Group,
+    tag: &[u8],
+    hints: Option<&Info>,
+    handler: Handle<Errhandler>,
+    new: New,
+) -> Result<()> {
+    let make = |handler| create::without_parent(&group.0, tag, handler);
+    new.give(Comm::parentless(tag, hints, handler, make)?)
 }
 
 pub(crate) fn comm_split(comm: &Comm, colour: c_int, key: i64, new: New) -> Result<()> {

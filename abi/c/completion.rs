@@ -96,10 +96,12 @@ unsafe impl Requests for List {
     }
 }
 
+#[inline(always)]
 fn start_list(list: List) -> Result<ErrorSummary> {
     Ok(completion::start_all(engine(), &list, buffered::restart))
 }
 
+#[inline(always)]
 pub(crate) fn start(request: Out<Handle<Request>>) -> Result<ErrorSummary> {
     start_list(List::of_one(request.as_ptr(), StatusOut::IGNORED))
 }

@@ -25,6 +25,8 @@ pub(crate) enum Owner {
     Session(Handle<Session>),
     /// The handler that the call gives to the session that it makes.
     NewSession(Handle<Errhandler>),
+    /// The same for a communicator that has no parent.
+    NewCommunicator(Handle<Errhandler>),
     Known(Arc<Reporter>),
     /// As for `Nobody`, although MPI has ended by the time that the error is raised.
     Finalize,
@@ -74,16 +76,21 @@ impl Owner {
     #[inline(never)]
     pub(crate) fn raise(self, routine: &str, error: Error) -> c_int {
         let code = code_of(&error);
-        if let Self::NewSession(handler) = self
-            && report_to_given::<Session>(handler, routine, &error)
-        {
+        let is_reported = match self {
+            Self::NewSession(handler) => report_to_given::<Session>(handler, routine, &error),
+            Self::NewCommunicator(handler) => report_to_given::<Comm>(handler, routine, &error),
+            _ => false,
+        };
+        if is_reported {
             return code;
         }
         if !is_running() && !matches!(self, Self::Finalize) {
             abort(code, format_args!("{routine}: {error}"));
         }
         let reporter = match self {
-            Self::Nobody | Self::Finalize | Self::NewSession(_) => Reporter::fallback(),
+            Self::Nobody | Self::Finalize | Self::NewSession(_) | Self::NewCommunicator(_) => {
+                Reporter::fallback()
+            }
             Self::Session(session) => {
                 Session::table().get(session).map(Session::reporter).or_else(Reporter::fallback)
             }

@@ -23,9 +23,11 @@ mod fast_path;
 mod file;
 mod fortran;
 mod fortran_info;
+mod graph;
 mod group;
 mod handlers;
 mod info;
+mod intercommunicator;
 #[cfg(mpich)]
 mod mpich;
 mod operation;

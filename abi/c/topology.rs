@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use swath::raw::create;
+use swath::raw::{Shape, create};
 use swath::{Error, ErrorClass, Grid, Result};
 
 use crate::Comm;
@@ -75,7 +75,12 @@ pub(crate) fn cart_map(
 }
 
 pub(crate) fn topo_test(comm: &Comm, kind: Out<c_int>) -> Result<()> {
-    kind.give(comm.core.grid().map_or(MPI_UNDEFINED, |_| MPI_CART))
+    kind.give(match comm.core.topology().map(|topology| &topology.shape) {
+        Some(Shape::Grid(_)) => MPI_CART,
+        Some(Shape::Graph(_)) => MPI_GRAPH,
+        Some(Shape::Distributed(_)) => MPI_DIST_GRAPH,
+        None => MPI_UNDEFINED,
+    })
 }
 
 pub(crate) fn cartdim_get(comm: &Comm, axes: Out<c_int>) -> Result<()> {

@@ -66,8 +66,10 @@ mod window;
 pub use buffer::{
     Allocation, AnyBuffer, Borrowed, Buffer, BufferMut, Owned, OwnedBuffer, View, pack, unpack,
 };
+pub use collective::Neighbours;
+pub use communicator::grid::Grid;
 pub use communicator::group::{Group, Similarity};
-pub use communicator::topology::Grid;
+pub use communicator::intercommunicator::Intercommunicator;
 pub use communicator::{Buffers, Collective, Communicator};
 pub use datatype::Datatype;
 pub use element::Element;

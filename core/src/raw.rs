@@ -72,8 +72,12 @@ pub mod window {
 pub mod create {
     pub use crate::communicator::creation::{
         among, cartesian, cartesian_rank, duplicate, from_group, split, split_by_host,
-        start_duplicate, subgrid,
+        start_duplicate, subgrid, without_parent,
     };
+    pub use crate::communicator::graph::{
+        Adjacent, Edges, adjacent_graph, distributed_graph, graph, graph_rank,
+    };
+    pub use crate::communicator::inter::{between_groups, connect, intercommunicator, merge};
 }
 
 /// The completion routines, on the caller's own arrays.
@@ -85,6 +89,8 @@ pub mod completion {
 }
 
 pub use crate::collective::{
-    Blocks, Buffer, Collective, CollectiveContext, HostMap, Operands, TracedStep,
+    Blocks, Buffer, Collective, CollectiveContext, HostMap, LOCAL_ROOT, Operands, Sides, THIS_ROOT,
+    TracedStep,
 };
+pub use crate::communicator::topology::{Graph, Shape, Topology};
 pub use crate::element::Field;

@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::buffer::zeroed;
+use crate::communicator::intercommunicator::Intercommunicator;
 use crate::communicator::{creation, or_empty};
 use crate::{Buffers, Collective, Communicator, Destination, Error, ErrorClass, ErrorHandler};
 use crate::{Message, Owned, Request, Result, Source, Status, Tag};
@@ -147,7 +148,7 @@ impl<'a> Values<'a> {
     ) -> Result<Option<Vec<T>>> {
         let all = self
             .block("Values::gather", async |steps| steps.gather(encode(value), Some(root)).await)?;
-        Ok((self.communicator.rank() == root).then_some(all))
+        Ok((self.communicator.as_root() == root).then_some(all))
     }
 
     /// [`Values::gather`] as a future.
@@ -157,7 +158,7 @@ impl<'a> Values<'a> {
         root: usize,
     ) -> impl Future<Output = Result<Option<Vec<T>>>> + use<'a, T> {
         let all = self.start_gather("Values::gather_async", encode(value), Some(root));
-        async move { all.await.map(|all| (self.communicator.rank() == root).then_some(all)) }
+        async move { all.await.map(|all| (self.communicator.as_root() == root).then_some(all)) }
     }
 
     /// Collects each rank's `value` on every rank, in rank order.
@@ -256,7 +257,7 @@ impl Steps {
         root: usize,
     ) -> Result<T> {
         let missing = || Error::new(ErrorClass::Argument, "the root has no value to broadcast");
-        let is_root = self.communicator.rank() == root;
+        let is_root = self.communicator.as_root() == root;
         let own = is_root.then(|| value.as_ref().ok_or_else(missing).and_then(encode));
         let told =
             self.take(Collective::broadcast(vec![own.as_ref().map_or(0, length_of)], root)).await;
@@ -266,7 +267,9 @@ impl Steps {
             })
         }));
         let bytes = self.take(Collective::broadcast(bytes, root).after(fault)).await?;
-        value.filter(|_| is_root).map_or_else(|| decode(&bytes, root), Ok)
+        value
+            .filter(|_| is_root || root == Intercommunicator::BESIDE_ROOT)
+            .map_or_else(|| decode(&bytes, root), Ok)
     }
 
     /// With no `root`, every rank gathers. A rank that does not gets no values.
@@ -275,8 +278,8 @@ impl Steps {
         own: Result<Vec<u8>>,
         root: Option<usize>,
     ) -> Result<Vec<T>> {
-        let is_receiver = root.is_none_or(|root| root == self.communicator.rank());
-        let lengths = vec![0; if is_receiver { self.communicator.size() } else { 0 }];
+        let is_receiver = root.is_none_or(|root| root == self.communicator.as_root());
+        let lengths = vec![0; if is_receiver { self.communicator.peers() } else { 0 }];
         let told =
             self.take(Collective::gathering((vec![length_of(&own)], lengths), None, root)).await;
         let ((own, unencoded), (lengths, untold)) = (or_empty(own), or_empty(told.map(|it| it.1)));

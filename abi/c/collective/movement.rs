@@ -2,87 +2,15 @@
 //! from the root or beside `MPI_IN_PLACE`, is never looked at.
 
 use std::ffi::c_int;
-use std::iter::zip;
 
+use swath::Result;
 use swath::raw::{Blocks, Buffer, Collective};
-use swath::{ErrorClass, Result};
 
-use super::{Ending, root_of};
+use super::blocks::{DATA, RECEIVE, SEND, Type, buffer, mixed, own, varying};
+use super::{Ending, Role};
 use crate::Comm;
-use crate::boundary::{Address, Array, Handle, Integers, fail, natural};
-use crate::datatype::{Committed, Datatype, FIRST_PAGE};
-
-type Type = Handle<Datatype>;
-
-/// The names of one side's count and datatype.
-type Side = [&'static str; 2];
-const SEND: Side = ["sendcount", "sendtype"];
-const RECEIVE: Side = ["recvcount", "recvtype"];
-
-fn buffer(address: Address, count: i64, datatype: Type, side: Side) -> Result<Buffer<'static>> {
-    let count = natural(count, side[0], ErrorClass::Count)?;
-    Committed::or_null(datatype, side[1])?.buffer(address, count)
-}
-
-/// A rank's own buffer, which is absent for `MPI_IN_PLACE`.
-fn own(
-    address: Address,
-    count: i64,
-    datatype: Type,
-    side: Side,
-) -> Result<Option<Buffer<'static>>> {
-    (!address.is_in_place()).then(|| buffer(address, count, datatype, side)).transpose()
-}
-
-/// Each rank's buffer. `type_of` gives its datatype, and the bytes in a unit of its displacement.
-fn listed(
-    base: Address,
-    (counts, places): (Integers, Integers),
-    ranks: usize,
-    type_of: impl Fn(usize) -> Result<(Committed, isize)>,
-) -> Result<Vec<Buffer<'static>>> {
-    let block = |(rank, (count, place)): (usize, (usize, i64))| {
-        // Programs leave the datatype of an empty block unset.
-        if count == 0 {
-            return Ok(Buffer::EMPTY);
-        }
-        let (datatype, unit) = type_of(rank)?;
-        let Some(offset) = unit.checked_mul(place as isize) else {
-            return fail(ErrorClass::Argument, format!("the displacement {place} overflows"));
-        };
-        // From `MPI_BOTTOM`, the displacement may be the address.
-        if base != Address::NULL || offset < FIRST_PAGE {
-            datatype.base(base, count)?;
-        }
-        datatype.buffer(Address(base.0.wrapping_offset(offset)), count)
-    };
-    zip(counts.naturals(ranks, ErrorClass::Count)?, places.read(ranks)?)
-        .enumerate()
-        .map(block)
-        .collect()
-}
-
-/// The buffers of a `v` form.
-fn varying(
-    base: Address,
-    layout: (Integers, Integers),
-    (datatype, side): (Type, Side),
-    comm: &Comm,
-) -> Result<Vec<Buffer<'static>>> {
-    let datatype = Committed::or_null(datatype, side[1])?;
-    listed(base, layout, comm.core.size(), |_| Ok((datatype, datatype.core.extent())))
-}
-
-/// The buffers of a `w` form.
-fn mixed(
-    base: Address,
-    layout: (Integers, Integers),
-    types: Array<Type>,
-    comm: &Comm,
-) -> Result<Vec<Buffer<'static>>> {
-    let types = types.read(comm.core.size())?;
-    listed(base, layout, types.len(), |rank| Ok((Committed::new(types[rank], "a datatype")?, 1)))
-}
+use crate::boundary::{Address, Array, Integers};
+use crate::datatype::Committed;
 
 pub(crate) fn barrier(comm: &Comm, ending: Ending) -> Result<()> {
     ending.perform(Collective::Barrier, comm)
@@ -90,13 +18,15 @@ pub(crate) fn barrier(comm: &Comm, ending: Ending) -> Result<()> {
 
 pub(crate) fn bcast(
     address: Address,
-    count: usize,
-    datatype: Committed,
+    count: i64,
+    datatype: Type,
     root: c_int,
     comm: &Comm,
     ending: Ending,
 ) -> Result<()> {
-    let (buffer, root) = (datatype.buffer(address, count)?, root_of(root, comm)?.0);
+    let Role { root, is_root, has_block } = Role::of(root, comm)?;
+    let buffer =
+        if is_root || has_block { buffer(address, count, datatype, DATA)? } else { Buffer::EMPTY };
     ending.perform(Collective::Broadcast { buffer, root }, comm)
 }
 
@@ -111,9 +41,9 @@ pub(crate) fn gather(
     comm: &Comm,
     ending: Ending,
 ) -> Result<()> {
-    let (root, is_root) = root_of(root, comm)?;
+    let role @ Role { root, is_root, .. } = Role::of(root, comm)?;
     let all = if is_root { buffer(receive, count, datatype, RECEIVE)? } else { Buffer::EMPTY };
-    let input = own(send, send_count, send_type, SEND)?;
+    let input = role.own(send, send_count, send_type, SEND)?;
     ending.perform(Collective::Gather { input, output: Blocks::Even(all), root }, comm)
 }
 
@@ -129,9 +59,10 @@ pub(crate) fn gatherv(
     comm: &Comm,
     ending: Ending,
 ) -> Result<()> {
-    let (root, is_root) = root_of(root, comm)?;
-    let all = is_root.then(|| varying(receive, (counts, places), (datatype, RECEIVE), comm));
-    let (input, all) = (own(send, send_count, send_type, SEND)?, all.unwrap_or(Ok(vec![]))?);
+    let role @ Role { root, is_root, .. } = Role::of(root, comm)?;
+    let all =
+        is_root.then(|| varying(receive, (counts, places), (datatype, RECEIVE), comm.core.peers()));
+    let (input, all) = (role.own(send, send_count, send_type, SEND)?, all.unwrap_or(Ok(vec![]))?);
     ending.perform(Collective::Gather { input, output: Blocks::Listed(&all), root }, comm)
 }
 
@@ -146,9 +77,9 @@ pub(crate) fn scatter(
     comm: &Comm,
     ending: Ending,
 ) -> Result<()> {
-    let (root, is_root) = root_of(root, comm)?;
+    let role @ Role { root, is_root, .. } = Role::of(root, comm)?;
     let all = if is_root { buffer(send, count, datatype, SEND)? } else { Buffer::EMPTY };
-    let output = own(receive, receive_count, receive_type, RECEIVE)?;
+    let output = role.own(receive, receive_count, receive_type, RECEIVE)?;
     ending.perform(Collective::Scatter { input: Blocks::Even(all), output, root }, comm)
 }
 
@@ -164,10 +95,10 @@ pub(crate) fn scatterv(
     comm: &Comm,
     ending: Ending,
 ) -> Result<()> {
-    let (root, is_root) = root_of(root, comm)?;
-    let all = is_root.then(|| varying(send, (counts, places), (datatype, SEND), comm));
+    let role @ Role { root, is_root, .. } = Role::of(root, comm)?;
+    let all = is_root.then(|| varying(send, (counts, places), (datatype, SEND), comm.core.peers()));
     let all = all.unwrap_or(Ok(vec![]))?;
-    let output = own(receive, receive_count, receive_type, RECEIVE)?;
+    let output = role.own(receive, receive_count, receive_type, RECEIVE)?;
     ending.perform(Collective::Scatter { input: Blocks::Listed(&all), output, root }, comm)
 }
 
@@ -198,7 +129,7 @@ pub(crate) fn allgatherv(
     ending: Ending,
 ) -> Result<()> {
     let input = own(send, send_count, send_type, SEND)?;
-    let all = varying(receive, (counts, places), (datatype, RECEIVE), comm)?;
+    let all = varying(receive, (counts, places), (datatype, RECEIVE), comm.core.peers())?;
     ending.perform(Collective::AllGather { input, output: Blocks::Listed(&all) }, comm)
 }
 
@@ -240,8 +171,8 @@ pub(crate) fn alltoallv(
     comm: &Comm,
     ending: Ending,
 ) -> Result<()> {
-    let input = || varying(send, (send_counts, send_places), (send_type, SEND), comm);
-    let output = varying(receive, (counts, places), (datatype, RECEIVE), comm)?;
+    let input = || varying(send, (send_counts, send_places), (send_type, SEND), comm.core.peers());
+    let output = varying(receive, (counts, places), (datatype, RECEIVE), comm.core.peers())?;
     exchange((!send.is_in_place()).then(input), output, comm, ending)
 }
 
@@ -257,7 +188,7 @@ pub(crate) fn alltoallw(
     comm: &Comm,
     ending: Ending,
 ) -> Result<()> {
-    let input = || mixed(send, (send_counts, send_places), send_types, comm);
-    let output = mixed(receive, (counts, places), types, comm)?;
+    let input = || mixed(send, (send_counts, send_places), send_types, comm.core.peers());
+    let output = mixed(receive, (counts, places), types, comm.core.peers())?;
     exchange((!send.is_in_place()).then(input), output, comm, ending)
 }

@@ -15,7 +15,7 @@ pub(crate) use crate::datatype::get_address;
 pub(crate) use crate::handlers::{create_errhandler, get_errhandler, set_errhandler};
 use crate::{Datatype, Errhandler, Op};
 
-static WEIGHTS: [c_int; 2] = [0; 2];
+pub(crate) static WEIGHTS: [c_int; 2] = [0; 2];
 
 #[unsafe(no_mangle)]
 static MPI_UNWEIGHTED: &c_int = &WEIGHTS[0];

@@ -68,9 +68,8 @@ fn statement(function: &Function, names: &[&str]) -> String {
             {nulls} refuse({name:?}, {anytime}, {owner}, &FIRST)"
         );
     }
-    let convert = |name| format!("FromC::from_c({name}, {name:?})?, ");
-    let arguments: String = names.iter().map(convert).collect();
-    let arguments = arguments + extra_arguments;
+    let converted = converted_arguments(function, names);
+    let arguments = converted.concat() + extra_arguments;
     let call = |callee: &str| format!("Ok(Outcome::into_errors({callee}({arguments})?))");
     if name.starts_with("MPI_T_") {
         let only_extra =
@@ -82,13 +81,25 @@ fn statement(function: &Function, names: &[&str]) -> String {
         return format!("enter({name:?}, {anytime}, {owner}, #[inline(always)] || {})", call(body));
     }
     // Through a pointer, so that a body which a hot function inlines is not copied here too.
-    let holes = "_, ".repeat(names.len() + extra_arguments.split_terminator(", ").count());
+    let holes = "_, ".repeat(converted.len() + extra_arguments.split_terminator(", ").count());
     let pointer = format!("std::hint::black_box::<fn({holes}) -> _>({body})");
     let mut call = call(&pointer);
     if !nulls.is_empty() {
         call = format!("(|| -> swath::Result<_> {{ {call} }})().inspect_err(|_| {{ {nulls} }})");
     }
     format!("enter_shared({name:?}, {anytime}, {owner}, &|| {call})")
+}
+
+/// All three forms of a collective share a body, whose last argument says how the call ends.
+fn converted_arguments(function: &Function, names: &[&str]) -> Vec<String> {
+    let convert = |value: &str, name: &str| format!("FromC::from_c({value}, {name:?})?, ");
+    let (apart, ending) = match names {
+        [apart @ .., "info", "request"] if function.module.starts_with("collective") => {
+            (apart, Some(convert("(info, request)", "request")))
+        }
+        _ => (names, None),
+    };
+    apart.iter().map(|name| convert(name, name)).chain(ending).collect()
 }
 
 /// The statements that give the null handle to each object that a function has failed to make.

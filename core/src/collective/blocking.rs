@@ -6,11 +6,12 @@ use std::sync::Arc;
 use swath_datatype::{Mapping, Merge, Reducer, Region};
 
 use super::algorithms::{all_reduce_by_doubling, prefers_doubling};
-use super::buffer::{Buffer, BufferArray};
+use super::buffer::{Blocks, Buffer, BufferArray};
 use super::call::Collective;
 use super::error_state::{ErrorState, Expected, Notice, Payload};
 use super::host_map::HostMap;
 use super::messages::{Pending, TaggedChannel};
+use super::neighbours::Neighbours;
 use super::plan::{Fit, Place, Plan, Variant};
 use super::scratch::Scratch;
 use crate::error::Result;
@@ -63,6 +64,11 @@ impl<'a> Blocking<'a> {
                 let output = operands.result(operands.input.count());
                 all_reduce_by_doubling(&mut plan, operands, output);
             }
+            Collective::NeighbourAllToAll { neighbours, input, output }
+                if neighbours.are_apart(input, output) =>
+            {
+                plan.exchange_with(neighbours, input, output);
+            }
             // SAFETY: the caller's promise.
             _ => unsafe { call.run_algorithm(&mut plan, hosts) },
         }
@@ -89,6 +95,20 @@ impl<'a> Blocking<'a> {
     #[inline(never)]
     fn send_with_request(&mut self, to: usize, data: Buffer) {
         self.start_payload(to, self.errors.outgoing(Payload::Data(data.region())));
+    }
+
+    /// If no other message is pending and this one arrives soon, it needs no request.
+    #[inline(always)]
+    fn try_receive(&mut self, from: usize, into: Buffer, fit: Fit) -> bool {
+        let expected = Expected { from, length: into.packed_size(), fit };
+        self.first.is_none()
+            && self.errors.is_ok()
+            && self.messages.try_receive(&into.region(), expected, &mut self.errors)
+    }
+
+    #[inline(never)]
+    fn exchange_with(&mut self, neighbours: &Neighbours, input: Blocks, output: Blocks) {
+        neighbours.exchange(self, |block| input.of(block), output);
     }
 
     #[inline(never)]
@@ -165,15 +185,22 @@ impl Plan for Blocking<'_> {
         }
     }
 
-    /// If this is the round's only pending message and it arrives soon, it needs no request.
+    fn next_phase(&mut self) {
+        self.messages = self.messages.after(1);
+        self.errors.resume();
+    }
+
     #[inline(always)]
     fn receive(&mut self, from: usize, into: Buffer) {
-        let expected = Expected { from, length: into.packed_size(), fit: Fit::Exact };
-        let is_received = self.first.is_none()
-            && self.errors.is_ok()
-            && self.messages.try_receive(&into.region(), expected, &mut self.errors);
-        if !is_received {
+        if !self.try_receive(from, into, Fit::Exact) {
             self.receive_with_request(from, into);
+        }
+    }
+
+    #[inline(always)]
+    fn receive_or_start(&mut self, from: usize, into: Buffer, fit: Fit) {
+        if !self.try_receive(from, into, fit) {
+            self.start_receive(from, into, fit);
         }
     }
 
@@ -186,13 +213,8 @@ impl Plan for Blocking<'_> {
     ) -> bool {
         let may_merge =
             self.errors.is_ok() && self.messages.channel.shares_memory_with(from as u32);
-        let Some((kernel, unit)) = reducer.as_kernel().filter(|_| may_merge) else { return false };
-        let merge = Merge {
-            kernel,
-            unit,
-            operand: own.base().expose_provenance(),
-            is_operand_left: self.place.rank < from,
-        };
+        let merge = own.as_operand(reducer, self.place.rank < from).filter(|_| may_merge);
+        let Some(merge) = merge else { return false };
         let expected = Expected { from, length: out.packed_size(), fit: Fit::Exact };
         // SAFETY: both buffers hold that many adjacent bytes, until the round has finished.
         let region = unsafe { Region::mapped(out.base(), expected.length, kept_mapping(merge)) };
@@ -216,7 +238,7 @@ impl Plan for Blocking<'_> {
     }
 
     fn report_failure(&mut self, peer: usize) {
-        self.start_payload(peer, self.errors.report());
+        self.start_payload(peer, self.errors.report().map(Payload::Notice));
         self.finish_round();
     }
 

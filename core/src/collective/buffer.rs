@@ -2,7 +2,7 @@
 
 use std::{ops::Range, ptr};
 
-use swath_datatype::{Reducer, Region, Type};
+use swath_datatype::{Merge, Reducer, Region, Type};
 
 use crate::element::Element;
 use crate::error::{Error, ErrorClass, Result};
@@ -109,6 +109,17 @@ impl<'a> Buffer<'a> {
         Self { base, count: ranks.len() * self.count, ..self }
     }
 
+    /// Where a block like this would lie before it. Only the blocks that follow it may be used.
+    pub(super) fn previous(self) -> Self {
+        Self { base: self.address_of(self.count.wrapping_neg()), ..self }
+    }
+
+    /// What combines the buffer with a message as that arrives, if the reduction can be done so.
+    pub(super) fn as_operand(self, reducer: &Reducer, is_operand_left: bool) -> Option<Merge> {
+        let (kernel, unit) = reducer.as_kernel()?;
+        Some(Merge { kernel, unit, operand: self.base.expose_provenance(), is_operand_left })
+    }
+
     /// The `chosen` ones of `pieces` nearly equal pieces.
     pub(super) fn pieces(self, chosen: Range<usize>, pieces: usize) -> Self {
         self.part(share(self.count, chosen, pieces))
@@ -204,6 +215,7 @@ impl<'a> Blocks<'a> {
         buffers.map(Buffer::addresses).filter(|range| !range.is_empty())
     }
 
+    #[inline]
     pub(super) fn check(self, size: usize) -> Result<()> {
         match self {
             Self::Even(first) => {

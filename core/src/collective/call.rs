@@ -3,7 +3,9 @@
 use super::algorithms::{self, LARGEST_FLAT_TREE, STAR_SIZES, Scope, by_host};
 use super::buffer::{Blocks, Buffer, Operands, check_listed};
 use super::host_map::HostMap;
-use super::plan::Plan;
+use super::inter::Sides;
+use super::neighbours::Neighbours;
+use super::plan::{MOST_PHASES, Plan};
 use crate::error::{Error, ErrorClass, Result};
 
 /// A collective call. A buffer of `None` means `MPI_IN_PLACE`. Only the root's [`Blocks`] of
@@ -45,6 +47,22 @@ pub enum Collective<'a> {
     },
     Scan(Operands<'a>),
     ExclusiveScan(Operands<'a>),
+    /// There is a block for each neighbour, in place of each rank.
+    NeighbourAllGather {
+        neighbours: &'a Neighbours,
+        input: Buffer<'a>,
+        output: Blocks<'a>,
+    },
+    NeighbourAllToAll {
+        neighbours: &'a Neighbours,
+        input: Blocks<'a>,
+        output: Blocks<'a>,
+    },
+    /// A call on an intercommunicator. Its roots and blocks are those of the remote group.
+    Inter {
+        sides: &'a Sides,
+        call: &'a Collective<'a>,
+    },
 }
 
 impl Collective<'_> {
@@ -62,7 +80,16 @@ impl Collective<'_> {
             Self::ReduceScatter { .. } => "reduce_scatter",
             Self::Scan(_) => "scan",
             Self::ExclusiveScan(_) => "exclusive_scan",
+            Self::NeighbourAllGather { .. } => "neighbour_all_gather",
+            Self::NeighbourAllToAll { .. } => "neighbour_all_to_all",
+            Self::Inter { call, .. } => call.name(),
         }
+    }
+
+    /// How many tags it may use.
+    #[inline(always)]
+    pub(super) fn phases(&self) -> u32 {
+        if matches!(self, Self::Inter { .. }) { MOST_PHASES } else { 1 }
     }
 
     #[inline(always)]
@@ -86,6 +113,11 @@ impl Collective<'_> {
             Self::ReduceScatter { operands, counts } => {
                 check_shares(operands.input.count(), counts, size)
             }
+            Self::NeighbourAllGather { neighbours, output, .. } => neighbours.check(None, output),
+            Self::NeighbourAllToAll { neighbours, input, output } => {
+                neighbours.check(Some(input), output)
+            }
+            Self::Inter { sides, call } => sides.check(call),
         }
     }
 
@@ -174,6 +206,13 @@ impl Collective<'_> {
             }
             Self::Scan(operands) => algorithms::scan(plan, operands, Scope::Inclusive),
             Self::ExclusiveScan(operands) => algorithms::scan(plan, operands, Scope::Exclusive),
+            Self::NeighbourAllGather { neighbours, input, output } => {
+                neighbours.all_gather(plan, input, output);
+            }
+            Self::NeighbourAllToAll { neighbours, input, output } => {
+                neighbours.all_to_all(plan, input, output);
+            }
+            Self::Inter { sides, call } => sides.run(plan, call),
         }
     }
 }

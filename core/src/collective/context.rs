@@ -1,19 +1,22 @@
 //! A communicator's context for collectives: their channel, their order and their tags.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use swath_datatype::{Basic, Operation, Predefined, Type};
-use swath_progress::{Channel, Handle};
+use swath_progress::{Channel, Context, Handle};
 
 use super::blocking::Blocking;
 use super::buffer::{Buffer, Operands};
 use super::call::Collective;
 use super::error_state::ErrorState;
 use super::host_map::HostMap;
+use super::lock::Flag;
 use super::messages::TaggedChannel;
 use super::nonblocking::Nonblocking;
+use super::persistent::Planned;
 use super::plan::Place;
 use super::schedule::Schedule;
 use crate::completion::Completion;
@@ -26,9 +29,11 @@ pub struct CollectiveContext {
     channel: Channel,
     hosts: Option<Arc<HostMap>>,
     /// A [`ContextGuard`] exists.
-    is_entered: AtomicBool,
+    is_entered: Flag,
     /// Only the holder of the guard uses it.
     calls: AtomicU32,
+    /// The same for the count of persistent collectives.
+    prepared: AtomicU64,
     /// Whether any member shares its core. The first blocking call that needs to know finds out.
     is_oversubscribed: OnceLock<bool>,
 }
@@ -36,23 +41,18 @@ pub struct CollectiveContext {
 impl CollectiveContext {
     /// `hosts` is that of the channel's members.
     pub fn new(channel: Channel, hosts: Option<Arc<HostMap>>) -> Self {
-        let (is_entered, calls, is_oversubscribed) = Default::default();
-        Self { channel, hosts, is_entered, calls, is_oversubscribed }
+        let (is_entered, calls, prepared, is_oversubscribed) = Default::default();
+        Self { channel, hosts, is_entered, calls, prepared, is_oversubscribed }
+    }
+
+    pub(crate) fn channel(&self) -> &Channel {
+        &self.channel
     }
 
     /// Fails if another call is inside. The two would have no order for the ranks to agree on.
     #[inline(always)]
     pub(crate) fn enter(&self) -> Result<ContextGuard<'_>> {
-        // A program with one thread is spared the locked instruction.
-        let was_entered = if swath_progress::is_alone() {
-            let was_entered = self.is_entered.load(Relaxed);
-            self.is_entered.store(true, Relaxed);
-            was_entered
-        } else {
-            // Pairs with the release in the guard's `drop`.
-            self.is_entered.swap(true, Acquire)
-        };
-        if was_entered { Err(overlapping_calls()) } else { Ok(ContextGuard(self)) }
+        if self.is_entered.try_set() { Ok(ContextGuard(self)) } else { Err(overlapping_calls()) }
     }
 
     /// Starts `call` with no request. Once it has ended and no buffer is in use, this call or some
@@ -70,6 +70,14 @@ impl CollectiveContext {
         collective.start();
         Ok(())
     }
+}
+
+/// A context on the lane of `base`, which every rank that gives the same `purpose` derives alone.
+/// They all run one build of Swath, and so hash alike.
+pub(crate) fn derived_context(base: Context, purpose: impl Hash) -> Context {
+    let mut hasher = DefaultHasher::new();
+    (base, purpose).hash(&mut hasher);
+    base.derive(hasher.finish())
 }
 
 #[cold]
@@ -130,6 +138,28 @@ impl ContextGuard<'_> {
         })
     }
 
+    /// Plans `call` for a persistent request. Ranks may start those in different orders, so
+    /// each gets a context of its own.
+    ///
+    /// # Safety
+    /// The memory of the call's buffers is valid whenever the request is active.
+    pub(crate) unsafe fn plan(self, call: &Collective, fault: Option<Error>) -> Result<Planned> {
+        // Finding that out would take messages, so it counts only if a blocking call has.
+        let is_oversubscribed = self.0.is_oversubscribed.get() == Some(&true);
+        let (place, shared) = (Place { is_oversubscribed, ..self.place() }, self.channel());
+        call.check(place.rank, place.size)?;
+        let serial = self.0.prepared.fetch_add(1, Relaxed);
+        let context = derived_context(shared.context, ("persistent", serial)).for_collectives();
+        let (members, owner) = (shared.members.clone(), shared.owner.clone());
+        let channel = shared.engine.channel(context, members, shared.rank, owner)?;
+        let (errors, is_near) =
+            (ErrorState::new(fault), |rank: usize| channel.shares_memory_with(rank as u32));
+        // SAFETY: the caller's promise, and the call has been checked.
+        let schedule =
+            unsafe { Schedule::record(call, place, self.hosts(), errors, Some(&is_near)) };
+        Ok(Planned { schedule, channel })
+    }
+
     /// # Safety
     /// As for [`Blocking::run`].
     #[inline(never)]
@@ -139,8 +169,9 @@ impl ContextGuard<'_> {
         place: Place,
         fault: Option<Error>,
     ) -> Result<()> {
+        let messages = self.next_tag(call);
         // SAFETY: the caller's promise.
-        unsafe { Blocking::run(call, self.next_tag(), place, self.hosts(), ErrorState::new(fault)) }
+        unsafe { Blocking::run(call, messages, place, self.hosts(), ErrorState::new(fault)) }
     }
 
     /// Gives up the guard, since the collective now has its place in the order.
@@ -157,8 +188,8 @@ impl ContextGuard<'_> {
         call.check(place.rank, place.size)?;
         // SAFETY: the caller's promise, and the call has been checked.
         let schedule =
-            unsafe { Schedule::record(call, place, self.hosts(), ErrorState::new(fault)) };
-        Ok(Nonblocking::new(schedule, self.next_tag(), Box::new(finish)))
+            unsafe { Schedule::record(call, place, self.hosts(), ErrorState::new(fault), None) };
+        Ok(Nonblocking::new(schedule, self.next_tag(call), Box::new(finish)))
     }
 
     #[inline]
@@ -174,9 +205,9 @@ impl ContextGuard<'_> {
     }
 
     #[inline]
-    fn next_tag(&self) -> TaggedChannel<'_> {
+    fn next_tag(&self, call: &Collective) -> TaggedChannel<'_> {
         let count = self.0.calls.load(Relaxed);
-        self.0.calls.store(count.wrapping_add(1), Relaxed);
+        self.0.calls.store(count.wrapping_add(call.phases()), Relaxed);
         TaggedChannel { channel: self.channel(), tag: count as i32 & i32::MAX }
     }
 
@@ -199,6 +230,6 @@ impl ContextGuard<'_> {
 impl Drop for ContextGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.is_entered.store(false, Release);
+        self.0.is_entered.clear();
     }
 }

@@ -19,6 +19,7 @@ pub(super) enum Notice {
     PeerLost,
     NoMemory,
     ReductionPanicked,
+    BadTopology,
 }
 
 impl Notice {
@@ -30,12 +31,13 @@ impl Notice {
             Self::PeerLost => 2,
             Self::NoMemory => 3,
             Self::ReductionPanicked => 4,
+            Self::BadTopology => 5,
         }
     }
 
     pub(super) fn from_header(byte: u8) -> Self {
         let check = Self::LengthCheck(Variant(byte >> 3));
-        [check, Self::PeerLost, Self::NoMemory, Self::ReductionPanicked]
+        [check, Self::PeerLost, Self::NoMemory, Self::ReductionPanicked, Self::BadTopology]
             .into_iter()
             .find(|notice| notice.to_header() == byte)
             .unwrap_or(Self::WrongSizes)
@@ -49,6 +51,7 @@ impl Notice {
             Self::PeerLost => (ErrorClass::PeerLost, "a member is lost or has finalized"),
             Self::NoMemory => (ErrorClass::NoMemory, "a member has run out of memory"),
             Self::ReductionPanicked => (ErrorClass::Truncate, "a reduction's function panicked"),
+            Self::BadTopology => (ErrorClass::Topology, "a member's part of the graph is invalid"),
         };
         Error::new(class, format!("the collective failed on rank {from}: {cause}"))
     }
@@ -70,7 +73,7 @@ pub(super) struct Expected {
 }
 
 /// The first failure of one rank's part in a collective.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct ErrorState {
     /// This rank's error, and the notice that tells the others of it.
     failure: Option<(Error, Notice)>,
@@ -99,6 +102,7 @@ impl ErrorState {
             ErrorClass::PeerLost => Notice::PeerLost,
             ErrorClass::NoMemory => Notice::NoMemory,
             ErrorClass::Operation => Notice::ReductionPanicked,
+            ErrorClass::Topology => Notice::BadTopology,
             _ => Notice::WrongSizes,
         };
         self.failure.get_or_insert((error, notice));
@@ -112,10 +116,13 @@ impl ErrorState {
     /// What to send where the algorithm sends `payload`, if anything.
     #[inline(always)]
     pub(super) fn outgoing(&self, payload: Payload) -> Option<Payload> {
-        match self.failure {
-            None => Some(payload),
-            Some((_, notice)) => (!self.is_stopped).then_some(Payload::Notice(notice)),
-        }
+        if self.is_ok() { Some(payload) } else { self.notice().map(Payload::Notice) }
+    }
+
+    /// What a rank that has failed sends in place of each message, unless it has stopped.
+    #[inline]
+    pub(super) fn notice(&self) -> Option<Notice> {
+        self.failure.as_ref().map(|&(_, notice)| notice).filter(|_| !self.is_stopped)
     }
 
     /// Where to receive a message that is meant for `target`, if at all.
@@ -125,8 +132,13 @@ impl ErrorState {
     }
 
     /// What [`Plan::report_failure`](super::plan::Plan::report_failure) sends.
-    pub(super) fn report(&self) -> Option<Payload> {
-        self.reason_to_stop().filter(|_| !self.is_stopped).map(Payload::Notice)
+    pub(super) fn report(&self) -> Option<Notice> {
+        self.reason_to_stop().filter(|_| !self.is_stopped)
+    }
+
+    /// Undoes [`ErrorState::stop_if_failed`].
+    pub(super) fn resume(&mut self) {
+        self.is_stopped = false;
     }
 
     pub(super) fn stop_if_failed(&mut self) {

@@ -23,18 +23,20 @@ pub(super) struct Pending {
 }
 
 impl TaggedChannel<'_> {
-    /// `None` if there is nothing to wait for: the message has left, or `errors` says why not.
+    /// With the tag of a later phase.
     #[inline(always)]
-    pub(super) fn start_send(
-        self,
-        to: usize,
-        payload: Payload,
-        errors: &mut ErrorState,
-    ) -> Option<Pending> {
-        match payload {
-            Payload::Data(data) if self.try_send(to, &data) => None,
-            _ => self.start_send_request(to, payload, errors),
-        }
+    pub(super) fn after(self, phases: u32) -> Self {
+        Self { tag: self.tag.wrapping_add(phases as i32) & i32::MAX, ..self }
+    }
+
+    /// Starts a send, or a receive of what is `expected`, that has been prepared.
+    ///
+    /// # Safety
+    /// The caller holds `handle`, which is an idle persistent request of the channel.
+    pub(super) unsafe fn restart(self, handle: Handle, expected: Option<Expected>) -> Pending {
+        // SAFETY: the caller's promise.
+        unsafe { self.channel.engine.activate_with_tag(handle, self.tag) };
+        Pending { handle, expected }
     }
 
     /// Sends with no request, if the message is eager and has room. Says whether it did.
@@ -97,7 +99,7 @@ impl TaggedChannel<'_> {
         }
     }
 
-    /// Records in `errors` how a message ended, and releases its request.
+    /// Records in `errors` how a message ended, and releases its request unless that is persistent.
     ///
     /// # Safety
     /// The request has finished, and is harvested only this once.
@@ -107,7 +109,7 @@ impl TaggedChannel<'_> {
         // SAFETY: the caller's promise.
         let outcome = unsafe { table.outcome(pending.handle) };
         // SAFETY: the caller's promise.
-        unsafe { table.release(pending.handle) };
+        unsafe { table.retire(pending.handle) };
         record(outcome, pending.expected, errors);
     }
 }

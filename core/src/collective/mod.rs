@@ -2,7 +2,7 @@
 //!
 //! A [`Collective`] holds one rank's arguments and picks the algorithm. A [`CollectiveContext`]
 //! gives it a tag, and runs it with one of two plans: `blocking` takes each step at once, and
-//! `schedule` records the steps for `nonblocking` to take later.
+//! `schedule` records the steps for `nonblocking` to take later, or for `persistent` to repeat.
 
 mod algorithms;
 mod blocking;
@@ -11,19 +11,27 @@ mod call;
 mod context;
 mod error_state;
 mod host_map;
+mod inter;
+mod lock;
 mod messages;
 #[cfg(test)]
 mod model;
+mod neighbours;
 mod nonblocking;
+mod persistent;
 mod plan;
 mod schedule;
 mod scratch;
+mod subgroup;
 mod trace;
 
 pub use buffer::{Blocks, Buffer, Operands};
 pub use call::Collective;
 pub(crate) use call::check_shares;
 pub use context::CollectiveContext;
-pub(crate) use context::ContextGuard;
+pub(crate) use context::{ContextGuard, derived_context};
 pub use host_map::HostMap;
+pub use inter::{LOCAL_ROOT, Sides, THIS_ROOT};
+pub use neighbours::Neighbours;
+pub(crate) use persistent::Planned;
 pub use trace::TracedStep;

@@ -1,96 +1,274 @@
 //! Runs a schedule from wakers: the poll that finishes a round's last message starts the next.
 
+use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
-use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 
-use swath_progress::{Channel, Handle, contain_panic};
+use swath_datatype::Region;
+use swath_progress::{Channel, Ending, Handle, Kind, Outcome, contain_panic, is_alone};
 
+use super::error_state::Payload;
+use super::lock::{Guard, Lock};
 use super::messages::{Pending, TaggedChannel};
-use super::schedule::{Message, Schedule};
+use super::plan::MOST_PHASES;
+use super::schedule::{Action, Cursor, Schedule};
 use crate::completion::external::Subrequests;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 type Finish = Box<dyn FnOnce(Result<()>) + Send>;
 
-/// A nonblocking collective. The wakers of its pending messages keep it alive.
+/// A nonblocking or persistent collective. The wakers of its pending messages keep it alive.
 pub(super) struct Nonblocking {
-    channel: Channel,
-    tag: i32,
-    /// The round's unfinished messages, plus one while the round is being started. The thread that
-    /// brings this to zero starts the next round.
+    pub(super) channel: Channel,
+    /// How many wakes are still to come in this round. The thread that brings this to zero goes on.
     unfinished: AtomicUsize,
-    /// Absent once the collective has ended.
-    state: Mutex<Option<State>>,
+    state: Lock<State>,
 }
 
 struct State {
     schedule: Schedule,
-    /// Empty between calls. It is kept for its capacity.
-    round: Vec<Message>,
+    cursor: Cursor,
+    /// That of the run's first phase.
+    tag: i32,
     pending: Vec<Pending>,
-    finish: Finish,
+    /// By step: a persistent request for its message, under which the memory stays registered.
+    prepared: Vec<Option<Handle>>,
+    end: End,
+}
+
+/// What follows a run.
+enum End {
+    Nothing,
+    Call(Finish),
+    /// A persistent request of the channel finishes.
+    Request(Handle),
+    /// That has happened, and the request's holder will ask why it failed.
+    Failed(Error),
+}
+
+/// Who takes the steps. That decides what becomes of the short receives that end a round.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Caller {
+    /// It posts them.
+    Poll,
+    /// It stops before them, since a wait may follow.
+    Start,
+    /// It takes their messages with no request, if they come soon.
+    Wait,
+}
+
+/// Why the steps have stopped.
+enum Pause {
+    Ended,
+    Pending,
+    BeforeReceives,
 }
 
 impl Nonblocking {
     pub(super) fn new(schedule: Schedule, messages: TaggedChannel, finish: Finish) -> Arc<Self> {
-        let state = Some(State { schedule, round: Vec::new(), pending: Vec::new(), finish }).into();
-        let TaggedChannel { channel, tag } = messages;
-        Arc::new(Self { channel: channel.clone(), tag, unfinished: 1.into(), state })
+        Self::assemble(schedule, messages, Vec::new(), End::Call(finish))
+    }
+
+    /// One that is started by [`Nonblocking::restart`]. It has `channel` to itself.
+    pub(super) fn persistent(schedule: Schedule, channel: &Channel) -> Arc<Self> {
+        let prepare = |(peer, bytes, is_sent): (usize, &Region, bool)| {
+            let kind = if is_sent { Kind::Send } else { Kind::Receive };
+            let is_remote = !channel.shares_memory_with(peer as u32);
+            is_remote.then(|| channel.prepare(kind, bytes.clone(), peer as i32, 0).ok())?
+        };
+        let prepared = schedule.long_messages().map(|it| it.and_then(prepare)).collect();
+        Self::assemble(schedule, TaggedChannel { channel, tag: 0 }, prepared, End::Nothing)
+    }
+
+    fn assemble(
+        schedule: Schedule,
+        TaggedChannel { channel, tag }: TaggedChannel,
+        prepared: Vec<Option<Handle>>,
+        end: End,
+    ) -> Arc<Self> {
+        let (cursor, pending) = (schedule.cursor(), Vec::new());
+        let state = Lock::new(State { schedule, cursor, tag, pending, prepared, end });
+        Arc::new(Self { channel: channel.clone(), unfinished: 0.into(), state })
     }
 
     /// Starts the first round.
     pub(super) fn start(self: Arc<Self>) {
-        self.wake();
+        self.proceed(self.state.lock(), Caller::Poll);
     }
 
-    /// Harvests the finished round and starts the next. If there is none, returns the state.
-    fn advance(self: &Arc<Self>) -> Option<State> {
-        let messages = TaggedChannel { channel: &self.channel, tag: self.tag };
-        let mut guard = self.state.lock().expect("not poisoned");
-        let State { schedule, round, pending, .. } = guard.as_mut().expect("it ends only once");
-        for message in pending.drain(..) {
-            // SAFETY: the count reached zero, so the whole round has finished.
-            unsafe { messages.harvest(message, &mut schedule.errors) };
+    /// Starts a run that finishes `request`. True if it has stopped before receives, and needs one
+    /// wake to go on.
+    ///
+    /// # Safety
+    /// `request` is an active external request of the channel, and the last run has ended.
+    #[inline(always)]
+    pub(super) unsafe fn restart(self: &Arc<Self>, request: Handle, caller: Caller) -> bool {
+        let mut state = self.state.lock();
+        // A failed run may leave notices unreceived, which the next must not match.
+        state.tag = state.tag.wrapping_add(MOST_PHASES as i32) & i32::MAX;
+        state.cursor = state.schedule.cursor();
+        state.end = End::Request(request);
+        self.proceed(state, caller)
+    }
+
+    /// One of the round's wakes.
+    #[inline(always)]
+    pub(super) fn resume(self: &Arc<Self>, caller: Caller) {
+        if self.count_down() {
+            self.proceed(self.state.lock(), caller);
         }
-        schedule.next_round(round);
-        if round.is_empty() {
-            return guard.take();
+    }
+
+    /// The error of a persistent request's last run, if that failed.
+    pub(super) fn failure(&self) -> Option<Error> {
+        if let End::Failed(error) = &self.state.lock().end { Some(error.clone()) } else { None }
+    }
+
+    /// Each decrement releases its thread's writes to the thread that makes the last one.
+    #[inline(always)]
+    fn count_down(&self) -> bool {
+        (is_alone() && self.unfinished.load(Relaxed) == 1)
+            || self.unfinished.fetch_sub(1, AcqRel) == 1
+    }
+
+    /// Takes steps for as long as it can. True if it has stopped before receives.
+    #[inline(always)]
+    fn proceed<'a>(self: &'a Arc<Self>, mut state: Guard<'a, State>, caller: Caller) -> bool {
+        loop {
+            match state.take_steps(&self.channel, caller) {
+                Pause::Ended => {
+                    self.end(state);
+                    return false;
+                }
+                Pause::BeforeReceives => {
+                    self.unfinished.store(1, Relaxed);
+                    return true;
+                }
+                Pause::Pending => match self.await_round(state) {
+                    Some(finished) => state = finished,
+                    None => return false,
+                },
+            }
         }
-        let errors = &mut schedule.errors;
-        pending.extend(round.drain(..).filter_map(|message| match message {
-            Message::Send { to, payload } => messages.start_send(to, payload, errors),
-            Message::Receive { into, expected } => messages.start_receive(into, expected, errors),
-        }));
-        self.unfinished.store(pending.len() + 1, Relaxed);
+    }
+
+    /// Leaves the round to the wakers of its messages, unless they have all finished.
+    #[inline(never)]
+    fn await_round<'a>(self: &'a Arc<Self>, state: Guard<'a, State>) -> Option<Guard<'a, State>> {
+        // The one more keeps other threads out until the lock is free.
+        self.unfinished.store(state.pending.len() + 1, Relaxed);
         let (table, waker) = (self.channel.engine.table(), Waker::from(self.clone()));
         // SAFETY: each request is ours until it is harvested.
-        let finished = pending.iter().filter(|it| !unsafe { table.wake_on(it.handle, &waker) });
-        self.unfinished.fetch_sub(finished.count(), AcqRel);
-        None
+        let is_finished = |it: &&Pending| !unsafe { table.wake_on(it.handle, &waker) };
+        self.unfinished.fetch_sub(state.pending.iter().filter(is_finished).count(), AcqRel);
+        drop(state);
+        self.count_down().then(|| self.state.lock())
+    }
+
+    #[inline(always)]
+    fn end(&self, mut state: Guard<State>) {
+        let result = state.cursor.errors.take_result();
+        let End::Request(request) = state.end else { return Self::end_for_good(state, result) };
+        let ending = if result.is_ok() { Ending::Done } else { Ending::Failed };
+        if let Err(error) = result {
+            state.end = End::Failed(error);
+        }
+        drop(state);
+        let channel = &self.channel;
+        // SAFETY: the promise made to `restart`, and every message has finished.
+        unsafe { channel.engine.finish_external(channel, request, Outcome::empty(ending)) };
+    }
+
+    #[inline(never)]
+    fn end_for_good(mut state: Guard<State>, result: Result<()>) {
+        let schedule = mem::take(&mut state.schedule);
+        let End::Call(finish) = mem::replace(&mut state.end, End::Nothing) else {
+            unreachable!("a run ends once")
+        };
+        drop(state);
+        // This may drop the user's closure. A panic in that does not spoil the result.
+        contain_panic(|| drop(schedule));
+        finish(result);
+    }
+}
+
+impl State {
+    /// The messages in `pending` must all have finished.
+    #[inline(never)]
+    fn take_steps(&mut self, channel: &Channel, caller: Caller) -> Pause {
+        let Self { schedule, cursor, pending, prepared, .. } = self;
+        let first = TaggedChannel { channel, tag: self.tag };
+        if !pending.is_empty() {
+            for message in pending.drain(..) {
+                // SAFETY: it has finished, and leaves the list.
+                unsafe { first.harvest(message, &mut cursor.errors) };
+            }
+        }
+        while let Some(action) = schedule.next(cursor) {
+            let (messages, step) = (first.after(cursor.phase), cursor.step - 1);
+            let (errors, prepared) = (&mut cursor.errors, || prepared.get(step).copied().flatten());
+            let started = match action {
+                Action::Send { to, data } if messages.try_send(to, data) => continue,
+                Action::Send { to, data } => match prepared() {
+                    // SAFETY: the request is this step's, and its last round was harvested.
+                    Some(request) => Some(unsafe { messages.restart(request, None) }),
+                    None => messages.start_send_request(to, Payload::Data(data.clone()), errors),
+                },
+                Action::Notify { to, notice } => {
+                    messages.start_send_request(to, Payload::Notice(notice), errors)
+                }
+                Action::Receive { into, expected, ends_round } => {
+                    match (caller, ends_round && pending.is_empty()) {
+                        (Caller::Start, true) => {
+                            cursor.step = step;
+                            return Pause::BeforeReceives;
+                        }
+                        (Caller::Wait, true) if messages.try_receive(into, expected, errors) => {
+                            continue;
+                        }
+                        _ => {}
+                    }
+                    match prepared().filter(|_| errors.is_ok()) {
+                        // SAFETY: as above.
+                        Some(request) => Some(unsafe { messages.restart(request, Some(expected)) }),
+                        None => messages.start_receive(into.clone(), expected, errors),
+                    }
+                }
+                Action::FinishRound if pending.is_empty() => continue,
+                Action::FinishRound => return Pause::Pending,
+            };
+            pending.extend(started);
+        }
+        Pause::Ended
     }
 }
 
 impl Wake for Nonblocking {
     fn wake(self: Arc<Self>) {
-        // Each decrement releases its thread's writes to the thread that makes the last one.
-        while self.unfinished.fetch_sub(1, AcqRel) == 1 {
-            if let Some(State { mut schedule, finish, .. }) = self.advance() {
-                let result = schedule.errors.take_result();
-                // This may drop the user's closure. A panic in that does not spoil the result.
-                contain_panic(|| drop(schedule));
-                return finish(result);
-            }
-        }
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.resume(Caller::Poll);
     }
 }
 
 impl Subrequests for Nonblocking {
     fn inspect(&self, visit: &mut dyn FnMut(Handle)) {
         // If the lock is held, a round is starting, so the collective is not stalled.
-        if let Ok(state) = self.state.try_lock() {
-            state.iter().flat_map(|state| &state.pending).for_each(|it| visit(it.handle));
+        if let Some(state) = self.state.try_lock() {
+            state.pending.iter().for_each(|it| visit(it.handle));
+        }
+    }
+}
+
+impl Drop for Nonblocking {
+    fn drop(&mut self) {
+        for &request in self.state.lock().prepared.iter().flatten() {
+            // SAFETY: it is not active, since its waker would have kept this alive.
+            unsafe { self.channel.engine.table().release(request) };
         }
     }
 }

@@ -8,6 +8,9 @@ use swath_datatype::Reducer;
 
 use super::buffer::{Buffer, BufferArray};
 
+/// A collective consists of no more algorithms than this. See [`Plan::next_phase`].
+pub(super) const MOST_PHASES: u32 = 3;
+
 /// What an algorithm knows of the communicator. All but `rank` is the same on every member.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Place {
@@ -62,6 +65,10 @@ pub(super) trait Plan {
     /// Waits for every message that has been started.
     fn finish_round(&mut self);
 
+    /// Ends one algorithm of a collective that consists of several. The next has a tag of its own,
+    /// and a rank that has stopped takes part again, to pass its failure on. No message is pending.
+    fn next_phase(&mut self) {}
+
     /// Copies packed bytes, as a message to this rank itself would. The buffers do not overlap, or
     /// else start with the same element, in which case nothing is done.
     fn transfer(&mut self, from: Buffer, to: Buffer, fit: Fit);
@@ -86,6 +93,13 @@ pub(super) trait Plan {
     fn receive(&mut self, from: usize, into: Buffer) {
         self.start_receive(from, into, Fit::Exact);
         self.finish_round();
+    }
+
+    /// [`Plan::start_receive`] in a round whose sends have all started, so that the plan may wait a
+    /// moment for the message.
+    #[inline]
+    fn receive_or_start(&mut self, from: usize, into: Buffer, fit: Fit) {
+        self.start_receive(from, into, fit);
     }
 
     /// [`Plan::receive`] and [`Plan::combine`] in one pass over memory: sets `out` to `own`

@@ -31,6 +31,11 @@ pub(super) struct Scratch {
 }
 
 impl Scratch {
+    /// For a persistent collective, which must not hold on to the thread's block.
+    pub(super) fn lasting() -> Self {
+        Self { block: Vec::with_capacity(ALIGNMENT), used: 0, outgrown: Vec::new() }
+    }
+
     /// For [`Plan::scratch_array`](super::plan::Plan::scratch_array). The buffers last as long as
     /// `self`. If there is no memory for them, the collective fails.
     pub(super) fn take_or_fail<'a>(

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::graph::{Adjacent, Edges, adjacent_graph, distributed_graph};
+use super::grid::Grid;
 use super::group::{Group, Similarity};
-use super::topology::Grid;
 use super::{Communicator, creation};
 use crate::error::Result;
 
@@ -51,11 +52,31 @@ impl Communicator {
         self.call("subgrid", || creation::subgrid(self, kept))
     }
 
-    /// Only a clone is [`Similarity::Identical`].
+    /// The same ranks with a graph, in which this rank has these [`neighbours`](Self::neighbours).
+    /// Both ends of an edge must list it, or else the neighbourhood collectives fail.
+    pub fn graph(&self, sources: &[usize], destinations: &[usize]) -> Result<Self> {
+        let (sources, destinations) = (sources.to_vec(), destinations.to_vec());
+        self.call("graph", || {
+            adjacent_graph(self, Ok(Adjacent { sources, destinations, weights: None }))
+        })
+    }
+
+    /// Like [`graph`](Self::graph), where each edge is given once, by any rank, as its source and
+    /// its destination. Neighbours are ordered by the rank that gave the edge, and then as given.
+    pub fn graph_of_edges(&self, edges: &[(usize, usize)]) -> Result<Self> {
+        let edges = Edges { ends: edges.to_vec(), weights: None };
+        self.call("graph_of_edges", || distributed_graph(self, Ok(edges)))
+    }
+
+    /// Only a clone is [`Similarity::Identical`]. Intercommunicators are as alike as the less alike
+    /// of their local and their remote groups.
     pub fn compare(&self, other: &Self) -> Similarity {
-        match self.group().compare(&other.group()) {
-            Similarity::Identical if !Arc::ptr_eq(&self.0, &other.0) => Similarity::Congruent,
-            similarity => similarity,
+        let peers = |of: &Self| of.group_of(&of.channel().members);
+        match [self.group().compare(&other.group()), peers(self).compare(&peers(other))] {
+            _ if Arc::ptr_eq(&self.0, &other.0) => Similarity::Identical,
+            both if both.contains(&Similarity::Unequal) => Similarity::Unequal,
+            both if both.contains(&Similarity::Similar) => Similarity::Similar,
+            _ => Similarity::Congruent,
         }
     }
 }

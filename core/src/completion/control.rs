@@ -5,6 +5,7 @@ use swath_progress::{Channel, Ending, Engine, Handle, Kind, Operation, Phase};
 use super::errors::ErrorSummary;
 use super::list::{Listed, Requests};
 use super::record::Record;
+use super::restartable;
 use crate::handler::Reporter;
 use crate::{Error, ErrorClass, Result};
 
@@ -63,7 +64,15 @@ pub fn start_all(
             return rejection(index, handle, error);
         }
         // SAFETY: the list holds the handle, which is idle and listed once.
-        unsafe { engine.activate(handle) };
+        unsafe {
+            match restartable::of(engine, handle) {
+                Some(work) => {
+                    engine.reopen(handle);
+                    work.start(handle, list.count() == 1);
+                }
+                None => engine.activate(handle),
+            }
+        }
     }
     ErrorSummary::default()
 }

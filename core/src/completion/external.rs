@@ -23,8 +23,7 @@ pub struct Completer {
 impl Completer {
     /// Starts a request whose errors go to the handler of `channel`'s owner.
     pub fn start(channel: &Channel, callbacks: Option<Box<dyn Callbacks>>) -> Result<Self> {
-        let (completion, subrequests) = Default::default();
-        let record = Arc::new(Record { completion, callbacks, subrequests });
+        let record = Arc::new(Record { callbacks, ..Record::default() });
         let handle = channel.start_external(record.clone()).map_err(refused)?;
         Ok(Self { channel: channel.clone(), handle, record })
     }

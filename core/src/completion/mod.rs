@@ -8,6 +8,7 @@ mod fairness;
 mod list;
 mod queue;
 mod record;
+pub(crate) mod restartable;
 mod routines;
 mod scan;
 mod shared_queue;

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use swath_progress::{Engine, Handle};
 
+use super::restartable::Restartable;
 use crate::{Error, Result, Status};
 
 /// How a request ended. A truncated receive has both a status and an error.
@@ -50,10 +51,13 @@ pub(crate) trait Subrequests: Send + Sync {
 }
 
 /// The attachment of an external request.
+#[derive(Default)]
 pub(super) struct Record {
     pub(super) completion: OnceLock<Completion>,
     pub(super) callbacks: Option<Box<dyn Callbacks>>,
     pub(super) subrequests: OnceLock<Weak<dyn Subrequests>>,
+    /// A persistent request has this in place of a completion.
+    pub(super) restartable: Option<Arc<dyn Restartable>>,
 }
 
 impl Record {

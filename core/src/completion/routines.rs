@@ -1,10 +1,11 @@
 //! Completing all, some, any or one of a list. An empty list is never looked at.
 
-use swath_progress::{Engine, Lanes, Phase, Table};
+use swath_progress::{Engine, Handle, Lanes, Phase, Table};
 
 use super::errors::ErrorSummary;
 use super::fairness;
 use super::list::{Entry, Listed, Mode, Requests, examine};
+use super::restartable;
 use super::scan::{WaitLoop, find_finished, poll_for};
 use super::single::block_on;
 use crate::{Error, ErrorClass, Status};
@@ -216,6 +217,24 @@ fn choose(
     Ok(first_marked.or(first).map_or(none, Any::Finished))
 }
 
+/// Returns once a request has finished.
+///
+/// # Safety
+/// The caller holds `handle`, which is active or finished.
+#[inline(always)]
+unsafe fn finish(engine: &Engine, handle: Handle) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if let Some(work) = restartable::of(engine, handle) {
+            work.advance();
+            if engine.table().is_finished(handle) {
+                return;
+            }
+        }
+        block_on(&engine.channel_of(&engine.table().operation(handle).channel), handle);
+    }
+}
+
 /// Wait, Test and Request_get_status, on a list of one. The flag tells whether it is complete.
 #[inline(always)]
 pub fn one(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (bool, ErrorSummary) {
@@ -226,9 +245,7 @@ pub fn one(engine: &Engine, list: &mut impl Requests, mode: Mode) -> (bool, Erro
         Entry::Active(handle) | Entry::Finished(handle) => {
             if mode == Mode::Wait && !engine.table().is_finished(handle) {
                 // SAFETY: the list holds the handle, which is live.
-                unsafe {
-                    block_on(&engine.channel_of(&engine.table().operation(handle).channel), handle)
-                };
+                unsafe { finish(engine, handle) };
             } else {
                 // SAFETY: as above.
                 engine.poll_among(unsafe { engine.table().lane(handle) });

@@ -17,7 +17,9 @@ impl Completion {
         // SAFETY: the caller's promise.
         let (kind, outcome) =
             unsafe { (engine.table().kind(handle), engine.table().outcome(handle)) };
-        (outcome.ending == Ending::Done && kind != Kind::External).then(|| Status::of(outcome))
+        // SAFETY: the caller's promise.
+        let has_record = kind == Kind::External && !unsafe { engine.table().is_persistent(handle) };
+        (outcome.ending == Ending::Done && !has_record).then(|| Status::of(outcome))
     }
 
     /// Leaves the request as it is.
@@ -28,6 +30,12 @@ impl Completion {
     pub unsafe fn inspect(engine: &Engine, handle: Handle) -> Self {
         // SAFETY: the caller's promise.
         if let Some(record) = unsafe { Record::of(engine, handle) } {
+            if let Some(work) = &record.restartable {
+                // SAFETY: the caller's promise.
+                let outcome = unsafe { engine.table().outcome(handle) };
+                let error = outcome.ending.is_failure().then(|| work.error());
+                return Self { status: Status::of(outcome), error };
+            }
             let mut completion = record.completion.get().expect("it has finished").clone();
             let queried =
                 record.callbacks.as_ref().and_then(|it| it.query(&mut completion.status).err());

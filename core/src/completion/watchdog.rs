@@ -56,9 +56,13 @@ impl Liveness {
         };
         match peer {
             _ if self.is_finalized => Some(own),
-            _ if peer == channel.rank as i32 => self.is_only_caller.then_some(own),
+            0.. if channel.members.job_rank(peer as u32) == own => {
+                self.is_only_caller.then_some(own)
+            }
             ANY if !self.is_only_caller || self.departures + 1 < size as usize => None,
-            ANY => (0..size).filter(|&it| it != channel.rank).try_fold(own, |_, it| departed(it)),
+            ANY => (0..size)
+                .filter(|&it| channel.members.job_rank(it) != own)
+                .try_fold(own, |_, it| departed(it)),
             _ => departed(peer.try_into().ok()?),
         }
     }

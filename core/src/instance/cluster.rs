@@ -80,7 +80,7 @@ impl Cluster {
         lock(&self.detector)
     }
 
-    pub(super) fn key(&self) -> u64 {
+    pub(crate) fn key(&self) -> u64 {
         self.key
     }
 

@@ -50,6 +50,7 @@ pub(super) struct FileGroup {
 impl FileGroup {
     /// Collective.
     pub(super) fn new(parent: &Communicator) -> Result<Self> {
+        parent.check_intra()?;
         let mut communicator = parent.clone();
         if parent.size() > 1 {
             communicator = duplicate(parent)?;

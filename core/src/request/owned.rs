@@ -151,6 +151,27 @@ impl<B: BufferMut + Send + 'static> Request<B> {
     }
 }
 
+impl<I: Send + 'static, O: Send + 'static> Request<(I, O)> {
+    /// The elements of a collective's input, unless the request is active.
+    #[inline]
+    pub fn input_mut(&mut self) -> Option<&mut [I::Element]>
+    where
+        I: BufferMut,
+    {
+        let is_active = self.is_active();
+        self.buffer.as_mut().filter(|_| !is_active).map(|(input, _)| input.elements_mut())
+    }
+
+    /// The elements of a collective's output, unless the request is active.
+    #[inline]
+    pub fn output(&self) -> Option<&[O::Element]>
+    where
+        O: Buffer,
+    {
+        self.buffer.as_ref().filter(|_| !self.is_active()).map(|(_, output)| output.elements())
+    }
+}
+
 impl<B: Send + 'static> Drop for Request<B> {
     #[inline]
     fn drop(&mut self) {

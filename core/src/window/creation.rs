@@ -69,6 +69,7 @@ impl RawWindow {
         arguments: Result<Arguments>,
         hints: Option<&Info>,
     ) -> Result<Self> {
+        parent.check_intra()?;
         let (communicator, hints) = (duplicate(parent)?, Hints::new(hints));
         communicator.set_error_handler(ErrorHandler::Return);
         let members = members_of(&communicator, flavor);

@@ -2,12 +2,13 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use swath::testing::Ranks;
-use swath::{ErrorClass, Reduction};
+use swath::{Collective, ErrorClass, Grid, Reduction, start_all, wait_all};
 
 struct Counting;
 
 thread_local! {
     static BYTES: Cell<usize> = const { Cell::new(0) };
+    static CALLS: Cell<usize> = const { Cell::new(0) };
     /// A larger allocation fails.
     static LARGEST: Cell<usize> = const { Cell::new(usize::MAX) };
 }
@@ -18,6 +19,7 @@ unsafe impl GlobalAlloc for Counting {
         if layout.size() > LARGEST.get() {
             return std::ptr::null_mut();
         }
+        CALLS.set(CALLS.get() + 1);
         // Falling asleep and waking a peer take a few bytes, and a busy machine makes ranks sleep.
         if layout.size() > 32 {
             BYTES.set(BYTES.get() + layout.size());
@@ -55,6 +57,33 @@ fn repeated_blocking_collectives_allocate_nothing() {
             }
         });
     }
+}
+
+/// It counts every call, however small, and takes the best round for the same reason.
+#[test]
+fn restarted_persistent_collectives_allocate_nothing() {
+    Ranks::new(3).run(|world| {
+        let ring = world.cartesian(Grid::new(&[3], &[true]).unwrap()).unwrap().unwrap();
+        for count in [1, 6000] {
+            let blocks = |blocks: usize| vec![1_u64; count * blocks];
+            let halo = Collective::neighbour_all_to_all((blocks(2), blocks(2)));
+            let mut requests = [
+                world
+                    .persistent(Collective::all_reduce(blocks(1), &Reduction::max()))
+                    .unwrap()
+                    .erase(),
+                world.persistent(Collective::all_to_all(blocks(3))).unwrap().erase(),
+                ring.persistent(halo).unwrap().erase(),
+            ];
+            let round = |_| {
+                let before = CALLS.get();
+                requests.iter_mut().for_each(|it| _ = it.start().and_then(|()| it.wait()).unwrap());
+                start_all(&mut requests).and_then(|()| wait_all(&mut requests)).unwrap();
+                CALLS.get() - before
+            };
+            assert_eq!((0..30).map(round).min(), Some(0), "{count} elements");
+        }
+    });
 }
 
 #[test]

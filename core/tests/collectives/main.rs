@@ -6,8 +6,11 @@ mod blocking;
 mod creation;
 mod described;
 mod failures;
+mod inter;
 mod nonblocking;
+mod persistent;
 mod placements;
+mod topologies;
 mod user_code;
 mod views;
 

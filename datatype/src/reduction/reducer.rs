@@ -84,6 +84,11 @@ impl Reducer {
         self.commutative
     }
 
+    /// Whether [`Reducer::combine`] needs temporary memory if `out` is its left operand.
+    pub fn overwrites_right(&self) -> bool {
+        matches!(self.method, Method::User(_))
+    }
+
     /// The kernel and the size of its elements, if the reduction can be done by a [`Merge`].
     pub fn as_kernel(&self) -> Option<(Kernel, usize)> {
         let Method::Direct(Loop::Kernel(kernel), units) = self.method else { return None };

@@ -322,11 +322,39 @@ impl Channel {
 
     /// An active request that the caller ends with [`Engine::finish_external`].
     pub fn start_external(&self, attachment: Attachment) -> Started {
+        self.external(attachment, Phase::Active)
+    }
+
+    /// An idle persistent one, for [`Engine::reopen`].
+    pub fn prepare_external(&self, attachment: Attachment) -> Started {
+        let handle = self.external(attachment, Phase::Idle)?;
+        // SAFETY: it has just been allocated.
+        unsafe { self.lane.table.make_persistent(handle, false) };
+        Ok(handle)
+    }
+
+    fn external(&self, attachment: Attachment, phase: Phase) -> Started {
         let operation = self.operation(Region::EMPTY, PROC_NULL, ANY);
-        let handle = self.allocate(Kind::External, operation, Phase::Active)?;
+        let handle = self.allocate(Kind::External, operation, phase)?;
         // SAFETY: it has just been allocated.
         unsafe { self.lane.table.attach(handle, attachment) };
         Ok(handle)
+    }
+
+    /// Has the lane's next poll wake `waker`. Among several threads, that happens at once.
+    #[inline(always)]
+    pub fn wake_on_next_poll(&self, waker: Waker) {
+        let mut waker = Some(waker);
+        self.lane.alone(|_, lane| waker.take().map(|it| lane.protocol.completions.wakers.push(it)));
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// Takes the last waker that the lane's next poll would wake, if it is a clone of `like` and the
+    /// process has one thread. The caller does its work instead.
+    #[inline(always)]
+    pub fn take_due_waker(&self, like: &Waker) -> Option<Waker> {
+        let is_clone = |waker: &mut Waker| waker.data() == like.data();
+        self.lane.alone(|_, lane| lane.protocol.completions.wakers.pop_if(is_clone))
     }
 
     /// The oldest message that a receive would match. Does not poll.

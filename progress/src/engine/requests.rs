@@ -24,6 +24,18 @@ impl Engine {
         lane.start(request, kind);
     }
 
+    /// The same with another tag, which is not negative.
+    ///
+    /// # Safety
+    /// As for [`Engine::activate`].
+    pub unsafe fn activate_with_tag(&self, handle: Handle, tag: i32) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.table.set_tag(handle, tag);
+            self.activate(handle);
+        }
+    }
+
     /// Turns a claim into an active receive with the same handle.
     ///
     /// # Safety
@@ -60,6 +72,7 @@ impl Engine {
     ///
     /// # Safety
     /// As for [`Engine::withdraw`], and nothing touches the request's buffers any more.
+    #[inline]
     pub unsafe fn finish_external(
         &self,
         channel: &ChannelRef,
@@ -77,10 +90,13 @@ impl Engine {
         request.map(|request| guard.completions.finish(request, outcome)).is_some()
     }
 
-    /// Makes a buffered send active again, so that it can wait for the cancel of its copy.
+    /// Makes a request active that the caller will finish: a persistent external one, or a buffered
+    /// send that must wait for the cancel of its copy.
     ///
     /// # Safety
-    /// The caller holds `handle`, which is a finished [`Kind::BufferedSend`] on no ready list.
+    /// The caller holds `handle`, which is on no ready list. It is an idle [`Kind::External`] or a
+    /// finished [`Kind::BufferedSend`].
+    #[inline]
     pub unsafe fn reopen(&self, handle: Handle) {
         self.table.entry(handle.index()).set(handle, Phase::Active);
     }

@@ -2,9 +2,10 @@
 
 mod gate;
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Waker;
 
 use crossbeam_utils::{Backoff, CachePadded};
 use swath_transport::net::Rest;
@@ -18,6 +19,11 @@ use crate::services::Departure;
 use crate::sync::{Threads, is_alone};
 use crate::unwind::wake;
 use crate::wait::Sleepers;
+
+thread_local! {
+    /// An empty list that takes the place of a lane's due wakers, so that waking does not allocate.
+    static SPARE_WAKERS: Cell<Vec<Waker>> = const { Cell::new(Vec::new()) };
+}
 
 pub(crate) struct Lane {
     gate: CachePadded<Gate>,
@@ -175,9 +181,11 @@ impl LaneGuard<'_> {
         if protocol.completions.wakers.is_empty() {
             return protocol.completions.made_progress | protocol.peers.has_changed;
         }
-        let wakers = std::mem::take(&mut protocol.completions.wakers);
+        let spare = SPARE_WAKERS.try_with(Cell::take).unwrap_or_default();
+        let mut wakers = std::mem::replace(&mut protocol.completions.wakers, spare);
         drop(self);
-        wakers.into_iter().for_each(wake);
+        wakers.drain(..).for_each(wake);
+        _ = SPARE_WAKERS.try_with(|spare| spare.set(wakers));
         true
     }
 

@@ -106,8 +106,8 @@ impl Protocol {
 fn watch_source(peers: &mut Peers, channel: &ChannelState, source: i32) -> Option<Rank> {
     let positions =
         if source == ANY { 0..channel.members.count() } else { source as u32..source as u32 + 1 };
-    let mut others =
-        positions.filter(|&at| at != channel.rank).map(|at| channel.members.job_rank(at));
+    let own = peers.job.rank;
+    let mut others = positions.map(|at| channel.members.job_rank(at)).filter(|&rank| rank != own);
     let first = others.clone().next()?;
     let is_living =
         |&rank: &Rank| !peers.find(rank).is_some_and(|it| matches!(it.route, Route::Lost));

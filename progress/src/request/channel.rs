@@ -19,7 +19,7 @@ pub struct ChannelState {
     references: Word64,
     pub context: Context,
     pub members: Members,
-    /// This process's position among the members.
+    /// This process's position among the members, or in its own group if they are a remote one.
     pub rank: u32,
     /// Whatever the layer above needs in order to report a request's failure.
     pub owner: Arc<dyn Any + Send + Sync>,

@@ -208,13 +208,22 @@ impl Table {
     /// # Safety
     /// No other thread releases the request during the call.
     pub unsafe fn attachment(&self, handle: Handle) -> Option<Attachment> {
-        // SAFETY: the request is live, and the cell is full for the life of an external one.
+        // SAFETY: the caller's promise, and only a live external request is asked.
         unsafe {
             (self.phase(handle) != Phase::Invalid && self.kind(handle) == Kind::External)
-                .then(|| (*self.extra(handle).attachment.get()).assume_init_ref().clone())
+                .then(|| self.borrow_attachment(handle).clone())
         }
     }
 
+    /// # Safety
+    /// The request is live and external, and is not released while the result is in use.
+    #[inline(always)]
+    pub unsafe fn borrow_attachment(&self, handle: Handle) -> &Attachment {
+        // SAFETY: the cell is full for the life of an external request.
+        unsafe { (*self.extra(handle).attachment.get()).assume_init_ref() }
+    }
+
+    #[inline]
     pub(super) fn extra(&self, handle: Handle) -> &Extra {
         &self.extras[handle.index() as usize]
     }
@@ -237,6 +246,13 @@ impl Table {
     pub(crate) unsafe fn set_region(&self, handle: Handle, region: Region) {
         // SAFETY: an idle request's slot is its holder's.
         unsafe { (*self.slot(handle.index()).operation.get()).assume_init_mut().region = region };
+    }
+
+    /// # Safety
+    /// The caller holds `handle`, which is idle.
+    pub(crate) unsafe fn set_tag(&self, handle: Handle, tag: i32) {
+        // SAFETY: an idle request's slot is its holder's.
+        unsafe { (*self.slot(handle.index()).operation.get()).assume_init_mut().tag = tag };
     }
 
     /// # Safety

@@ -31,7 +31,9 @@ pub(in crate::collective) fn all_to_all(
 /// Every block goes straight to its rank.
 #[inline]
 pub(super) fn all_to_all_directly(plan: &mut dyn Plan, input: Option<Blocks>, output: Blocks) {
-    let copies = input.and_then(|input| overlap::copies_if_overlapping(plan, input, output));
+    let size = plan.place().size;
+    let copies =
+        input.and_then(|input| overlap::copies_if_overlapping(plan, (input, size), (output, size)));
     let input = copies.as_deref().map(Blocks::Listed).or(input);
     match input {
         Some(input) => direct(plan, input, output),

@@ -12,7 +12,7 @@ mod barrier;
 pub(super) mod by_host;
 mod fold;
 mod length_check;
-mod overlap;
+pub(super) mod overlap;
 mod reduce;
 mod rooted;
 mod scan;
@@ -29,7 +29,7 @@ pub(super) use scan::{Scope, scan};
 
 /// How many peers a rank exchanges direct messages with at a time. A larger number overlaps more
 /// transfers, and needs more requests and more room for unexpected messages.
-const PEERS_PER_ROUND: usize = 32;
+pub(super) const PEERS_PER_ROUND: usize = 32;
 
 /// 1, 2, 4 and so on, below `limit`.
 #[inline]
@@ -39,7 +39,7 @@ fn doublings(limit: usize) -> impl DoubleEndedIterator<Item = usize> {
 
 /// The ranks `distance` before and after `rank` on a ring of `size`, with `distance <= size`.
 #[inline]
-fn around(rank: usize, distance: usize, size: usize) -> (usize, usize) {
+pub(super) fn around(rank: usize, distance: usize, size: usize) -> (usize, usize) {
     let wrap = |position: usize| if position >= size { position - size } else { position };
     (wrap(rank + size - distance), wrap(rank + distance))
 }

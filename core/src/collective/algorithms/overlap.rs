@@ -28,20 +28,33 @@ pub(super) fn block_apart_from<'a>(
     own: Buffer<'a>,
     output: Blocks,
 ) -> Buffer<'a> {
-    let (Place { rank, size, .. }, addresses) = (plan.place(), own.addresses());
-    let overlaps = !own.is_same(output.of(rank))
-        && output.addresses(size).any(|block| intersect(&addresses, &block));
+    let Place { rank, size, .. } = plan.place();
+    if own.is_same(output.of(rank)) { own } else { apart_from_blocks(plan, own, output, size) }
+}
+
+/// `own`, or a packed copy if it overlaps any of the `count` blocks of `output`.
+#[inline]
+pub(in crate::collective) fn apart_from_blocks<'a>(
+    plan: &mut dyn Plan,
+    own: Buffer<'a>,
+    output: Blocks,
+    count: usize,
+) -> Buffer<'a> {
+    let addresses = own.addresses();
+    let overlaps = output.addresses(count).any(|block| intersect(&addresses, &block));
     if overlaps { packed_copy(plan, own) } else { own }
 }
 
+/// Some blocks, and their number.
+type Counted<'a> = (Blocks<'a>, usize);
+
 /// Packed copies of all blocks of `input`, if any of them overlaps a block of `output`.
-pub(super) fn copies_if_overlapping(
+pub(in crate::collective) fn copies_if_overlapping(
     plan: &mut dyn Plan,
-    input: Blocks,
-    output: Blocks,
+    (input, size): Counted,
+    output: Counted,
 ) -> Option<Vec<Buffer<'static>>> {
-    let size = plan.place().size;
-    if !any_overlap(input, output, size) {
+    if !any_overlap((input, size), output) {
         return None;
     }
     let (all, mut start) = (plan.scratch_bytes(input.packed_size(0..size)), 0_usize);
@@ -84,16 +97,23 @@ fn packed_copy(plan: &mut dyn Plan, input: Buffer) -> Buffer<'static> {
     copy
 }
 
-fn any_overlap(input: Blocks, output: Blocks, size: usize) -> bool {
-    let hull = |blocks: Blocks| {
-        blocks.addresses(size).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+/// Whether the ranges from the first byte of each side to its last overlap.
+#[inline(always)]
+pub(in crate::collective) fn hulls_overlap(input: Counted, output: Counted) -> bool {
+    let hull = |(blocks, count): Counted| {
+        let ranges = blocks.addresses(count);
+        ranges.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
     };
-    if !intersect(&hull(input), &hull(output)) {
+    intersect(&hull(input), &hull(output))
+}
+
+fn any_overlap(input: Counted, output: Counted) -> bool {
+    if !hulls_overlap(input, output) {
         return false;
     }
     // A correct program may alternate input and output blocks in one array, so compare the blocks.
-    let inputs = input.addresses(size).map(|block| (block, 0));
-    let mut blocks = Vec::from_iter(inputs.chain(output.addresses(size).map(|block| (block, 1))));
+    let inputs = input.0.addresses(input.1).map(|block| (block, 0));
+    let mut blocks = Vec::from_iter(inputs.chain(output.0.addresses(output.1).map(|it| (it, 1))));
     blocks.sort_unstable_by_key(|(block, _)| block.start);
     let mut furthest_end = [0; 2];
     blocks.into_iter().any(|(block, side)| {

@@ -4,8 +4,10 @@
 
 mod failures;
 mod hosts;
+mod inter;
 mod memory;
 mod movement;
+mod neighbours;
 mod overlap;
 mod reductions;
 
@@ -18,10 +20,10 @@ use swath_datatype::Region;
 use self::hosts::some_placement;
 use self::memory::{Layout, Memory};
 use super::call::Collective;
-use super::error_state::{ErrorState, Expected, Notice, Payload};
+use super::error_state::{ErrorState, Expected, Notice};
 use super::host_map::HostMap;
 use super::plan::Place;
-use super::schedule::{Message, Schedule};
+use super::schedule::{Action, Cursor, Schedule};
 use crate::error::{Error, ErrorClass, Result};
 
 /// Sends up to this long finish at once, where the test allows it. Notices always do.
@@ -77,6 +79,8 @@ struct Job {
     /// Each rank's host. If it is absent, each run draws its own.
     placement: Option<Vec<u32>>,
     is_oversubscribed: bool,
+    /// The schedules are recorded as for persistent collectives.
+    is_reused: bool,
     eager: bool,
     /// A rank, and how many rounds it starts before it dies. Only its direct peers notice.
     death: Option<(usize, usize)>,
@@ -111,11 +115,15 @@ impl Job {
             let place = Place { rank, size, is_oversubscribed: self.is_oversubscribed };
             let fault = self.fault.filter(|&(faulty, _)| faulty == rank);
             let errors = ErrorState::new(fault.map(|(_, class)| Error::new(class, "on purpose")));
+            let is_near = |peer: usize| placement[peer] == placement[rank];
+            let reuse = self.is_reused.then_some(&is_near as &dyn Fn(usize) -> bool);
             // SAFETY: the call has been checked, and its buffers outlive the job.
-            unsafe { Schedule::record(call, place, hosts.as_ref(), errors) }
+            unsafe { Schedule::record(call, place, hosts.as_ref(), errors, reuse) }
         };
-        let mut schedules: Vec<_> = calls.iter().enumerate().map(record).collect();
-        let mut links = HashMap::<(usize, usize), Link>::new();
+        let schedules: Vec<_> = calls.iter().enumerate().map(record).collect();
+        let mut cursors = Vec::from_iter(schedules.iter().map(Schedule::cursor));
+        // By sender, receiver and phase.
+        let mut links = HashMap::<(usize, usize, u32), Link>::new();
         let [mut pending, mut rounds, mut sent] = [(); 3].map(|()| vec![0; size]);
         let (mut running, mut dead) = (Vec::from_iter(0..size), None);
         while !running.is_empty() {
@@ -124,16 +132,21 @@ impl Job {
             let (rank, mut round) = (*ready[dice.below(ready.len())], Vec::new());
             match self.death == Some((rank, rounds[rank])) {
                 true => dead = Some(rank),
-                false => schedules[rank].next_round(&mut round),
+                false => round = next_round(&schedules[rank], &mut cursors[rank]),
             }
+            let phase = cursors[rank].phase;
             running.retain(|&other| other != rank || !round.is_empty());
             rounds[rank] += usize::from(!round.is_empty());
             for message in round {
                 match message {
-                    Message::Send { to, payload: Payload::Notice(notice) } => {
-                        links.entry((rank, to)).or_default().sends.push_back((Err(notice), false));
+                    Action::Notify { to, notice } => {
+                        links
+                            .entry((rank, to, phase))
+                            .or_default()
+                            .sends
+                            .push_back((Err(notice), false));
                     }
-                    Message::Send { to, payload: Payload::Data(data) } => {
+                    Action::Send { to, data } => {
                         let waits = !self.eager || data.len() > EAGER_BYTES;
                         let mut bytes = vec![0; data.len()];
                         data.read(0, &mut bytes);
@@ -142,22 +155,43 @@ impl Job {
                             (placement[rank] != placement[to]).then_some((rank, bytes.len())),
                         );
                         pending[rank] += usize::from(waits);
-                        links.entry((rank, to)).or_default().sends.push_back((Ok(bytes), waits));
+                        links
+                            .entry((rank, to, phase))
+                            .or_default()
+                            .sends
+                            .push_back((Ok(bytes), waits));
                     }
-                    Message::Receive { into, expected } => {
+                    Action::Receive { into, expected, .. } => {
                         pending[rank] += 1;
-                        let link = links.entry((expected.from, rank)).or_default();
-                        link.receives.push_back((into, expected));
+                        let link = links.entry((expected.from, rank, phase)).or_default();
+                        link.receives.push_back((into.clone(), expected));
                     }
+                    Action::FinishRound => unreachable!("it ends a round"),
                 }
             }
-            links.retain(|&ends, link| link.settle(ends, dead, &mut schedules, &mut pending));
+            links.retain(|&(from, to, _), link| {
+                link.settle((from, to), dead, &mut cursors, &mut pending)
+            });
         }
         assert!(self.eager || links.is_empty(), "a message was never received");
-        let results = schedules.iter_mut().map(|schedule| schedule.errors.take_result()).collect();
+        let results = cursors.iter_mut().map(|cursor| cursor.errors.take_result()).collect();
         let [rounds, bytes_sent] = [rounds, sent].map(|each| each.into_iter().max().unwrap());
         Outcome { results, rounds, bytes_sent, crossings }
     }
+}
+
+/// The messages of the next round that has any. There are none at the end.
+fn next_round<'a>(schedule: &'a Schedule, cursor: &mut Cursor) -> Vec<Action<'a>> {
+    let mut round = Vec::new();
+    while let Some(action) = schedule.next(cursor) {
+        match action {
+            Action::FinishRound if round.is_empty() => {}
+            Action::FinishRound => return round,
+            message => round.push(message),
+        }
+    }
+    assert!(round.is_empty(), "the last round was never finished");
+    round
 }
 
 impl Link {
@@ -166,7 +200,7 @@ impl Link {
         &mut self,
         (from, to): (usize, usize),
         dead: Option<usize>,
-        schedules: &mut [Schedule],
+        cursors: &mut [Cursor],
         pending: &mut [usize],
     ) -> bool {
         let matches = self.sends.len().min(self.receives.len());
@@ -176,9 +210,9 @@ impl Link {
             match payload {
                 Ok(bytes) => {
                     into.write(0, &bytes[..bytes.len().min(into.len())]);
-                    schedules[to].errors.received_data(expected, bytes.len());
+                    cursors[to].errors.received_data(expected, bytes.len());
                 }
-                Err(notice) => schedules[to].errors.received_notice(expected, notice),
+                Err(notice) => cursors[to].errors.received_notice(expected, notice),
             }
             pending[from] -= usize::from(waits);
             pending[to] -= 1;
@@ -190,7 +224,7 @@ impl Link {
         };
         if failed > 0 {
             pending[survivor] -= failed;
-            schedules[survivor].errors.fail(Error::new(ErrorClass::PeerLost, "dead"));
+            cursors[survivor].errors.fail(Error::new(ErrorClass::PeerLost, "dead"));
         }
         !self.sends.is_empty() || !self.receives.is_empty()
     }
@@ -198,7 +232,8 @@ impl Link {
 
 /// Runs a collective that must succeed everywhere.
 fn succeed<'a>(calls: impl IntoIterator<Item = Collective<'a>>, dice: &mut Dice) -> Outcome {
-    let job = Job { is_oversubscribed: dice.below(4) == 0, ..Job::default() };
+    let job =
+        Job { is_oversubscribed: dice.below(4) == 0, is_reused: dice.flip(), ..Job::default() };
     let outcome = job.run(&Vec::from_iter(calls), dice);
     assert!(outcome.results.iter().all(Result::is_ok), "{:?}", outcome.results);
     outcome

@@ -3,26 +3,26 @@
 use super::{BLANK, Dice, Layout, Memory, for_each_case, succeed};
 use crate::collective::{Blocks, Buffer, Collective};
 
-fn memory(values: &[u64], dice: &mut Dice) -> Memory {
+pub(super) fn memory(values: &[u64], dice: &mut Dice) -> Memory {
     Memory::new(values, Layout::of_words(dice))
 }
 
-fn blank(count: usize, dice: &mut Dice) -> Memory {
+pub(super) fn blank(count: usize, dice: &mut Dice) -> Memory {
     memory(&vec![BLANK; count], dice)
 }
 
 /// A count for each rank: all the same, unless they are `listed`.
-fn counts(size: usize, listed: bool, most: usize, dice: &mut Dice) -> Vec<usize> {
+pub(super) fn counts(size: usize, listed: bool, most: usize, dice: &mut Dice) -> Vec<usize> {
     let length = dice.length(most);
     (0..size).map(|_| if listed { dice.below(length + 1) } else { length }).collect()
 }
 
-fn cut<'a>(memory: &'a Memory, counts: &[usize]) -> Vec<Buffer<'a>> {
+pub(super) fn cut<'a>(memory: &'a Memory, counts: &[usize]) -> Vec<Buffer<'a>> {
     let block = |(rank, &count)| memory.buffer(counts[..rank].iter().sum(), count);
     counts.iter().enumerate().map(block).collect()
 }
 
-fn blocks<'a>(cut: &'a [Buffer<'a>], listed: bool) -> Blocks<'a> {
+pub(super) fn blocks<'a>(cut: &'a [Buffer<'a>], listed: bool) -> Blocks<'a> {
     if listed { Blocks::Listed(cut) } else { Blocks::Even(cut[0]) }
 }
 

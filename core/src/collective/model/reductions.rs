@@ -1,5 +1,7 @@
 //! Reductions: their order, their repeatability and their cost.
 
+use std::ops::Range;
+
 use swath_datatype::{Operation, Reducer};
 
 use super::{Dice, Job, Layout, Memory, for_each_case, succeed};
@@ -53,7 +55,7 @@ impl Vectors {
         Self { data, inputs, outputs, reducer }
     }
 
-    fn random(size: usize, count: usize, dice: &mut Dice) -> Self {
+    pub(super) fn random(size: usize, count: usize, dice: &mut Dice) -> Self {
         Self::new((0..size).map(|_| dice.words(count)).collect(), compose, dice)
     }
 
@@ -61,22 +63,27 @@ impl Vectors {
         &'a self,
         call: impl Fn(Operands<'a>) -> Collective<'a>,
     ) -> Vec<Collective<'a>> {
-        let operands = |rank: usize| Operands {
-            input: self.inputs[rank].whole(),
-            output: self.output(rank).whole().base(),
-            reducer: &self.reducer,
-        };
-        (0..self.inputs.len()).map(operands).map(call).collect()
+        (0..self.inputs.len()).map(|rank| call(self.operands(rank))).collect()
     }
 
-    fn result(&self, rank: usize) -> Vec<u64> {
+    pub(super) fn operands(&self, rank: usize) -> Operands<'_> {
+        let (input, output) = (self.inputs[rank].whole(), self.output(rank).whole().base());
+        Operands { input, output, reducer: &self.reducer }
+    }
+
+    pub(super) fn result(&self, rank: usize) -> Vec<u64> {
         assert!(self.outputs.is_empty() || self.input(rank) == self.data[rank]);
         self.output(rank).values()
     }
 
     /// What composing the first `ranks` vectors one after another gives.
     fn serial(&self, ranks: usize) -> Vec<u64> {
-        let column = |index| self.data[..ranks].iter().map(|vector| vector[index]).reduce(compose);
+        self.serial_of(0..ranks)
+    }
+
+    pub(super) fn serial_of(&self, ranks: Range<usize>) -> Vec<u64> {
+        let column =
+            |index| self.data[ranks.clone()].iter().map(|vector| vector[index]).reduce(compose);
         (0..self.data[0].len()).filter_map(column).collect()
     }
 
@@ -89,7 +96,7 @@ impl Vectors {
     }
 }
 
-fn some_count(dice: &mut Dice) -> usize {
+pub(super) fn some_count(dice: &mut Dice) -> usize {
     if dice.below(3) == 0 { 2049 + dice.length(9000) } else { dice.length(2048) }
 }
 
@@ -138,6 +145,24 @@ fn a_scan_merges_the_lower_ranks_in_order() {
             let merged = rank + usize::from(inclusive);
             let expected = if merged == 0 { untouched.clone() } else { vectors.serial(merged) };
             assert!(vectors.result(rank) == expected);
+        }
+    });
+}
+
+#[test]
+fn the_ranks_of_a_scan_may_differ_in_their_layouts() {
+    for_each_case(16, |size, dice| {
+        let (count, inclusive) = (dice.length(40), dice.flip());
+        let data = Vec::from_iter((0..size).map(|_| dice.words(count)));
+        let of_rank = |_| Vectors::in_layout(data.clone(), compose, Layout::of_words(dice), dice);
+        let all = Vec::from_iter((0..size).map(of_rank));
+        let scan = if inclusive { Collective::Scan } else { Collective::ExclusiveScan };
+        let calls = Vec::from_iter((0..size).map(|rank| all[rank].calls(scan)[rank]));
+        let placement = Some((0..size as u32).map(|rank| rank / 3).collect());
+        let results = Job { placement, ..Job::default() }.run(&calls, dice).results;
+        assert!(results.iter().all(Result::is_ok), "{results:?}");
+        for rank in usize::from(!inclusive)..size {
+            assert!(all[rank].result(rank) == all[rank].serial(rank + usize::from(inclusive)));
         }
     });
 }

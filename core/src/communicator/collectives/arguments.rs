@@ -7,7 +7,8 @@ use swath_datatype::Reducer;
 
 use super::operand::{Operand, Staged};
 use crate::buffer::Selection;
-use crate::collective::{Blocks, Buffer, Collective, Operands, check_shares};
+use crate::collective::{Blocks, Buffer, Collective, Neighbours, Operands, check_shares};
+use crate::communicator::Communicator;
 use crate::element::Element;
 use crate::error::{Error, ErrorClass, Result};
 
@@ -32,6 +33,8 @@ pub(super) enum Call<'a> {
     },
     Reduce(Recipients, Reducer),
     ReduceScatter(Option<&'a [usize]>, Reducer),
+    NeighbourGather(Option<&'a [usize]>),
+    NeighbourAllToAll(Option<[&'a [usize]; 2]>),
 }
 
 /// Whose results a rank's input goes into.
@@ -76,7 +79,7 @@ impl<T: Element> Arguments<T> {
         Self { input: input.map(&mut operand), output: operand(output), fault }
     }
 
-    /// Passes `start` the untyped call and its fault, for `rank` of `size`. An `earlier` fault stands.
+    /// Passes `start` the untyped call and its fault. An `earlier` fault stands.
     ///
     /// # Safety
     /// The buffers stay borrowed until the collective has ended and [`Arguments::into_copies`] has
@@ -84,14 +87,15 @@ impl<T: Element> Arguments<T> {
     pub(super) unsafe fn describe<R>(
         &mut self,
         call: &Call,
-        (rank, size): (usize, usize),
+        communicator: &Communicator,
         earlier: Option<Error>,
-        start: impl FnOnce(&Collective, Option<Error>) -> R,
-    ) -> R {
+        start: impl FnOnce(&Collective, Option<Error>) -> Result<R>,
+    ) -> Result<R> {
+        let (rank, [outgoing, size]) = (communicator.as_root(), block_counts(call, communicator)?);
         // SAFETY: the caller's promise.
         let fault = earlier
             .or(self.fault.take())
-            .or_else(|| unsafe { self.prepare(call, rank, size) }.err());
+            .or_else(|| unsafe { self.prepare(call, communicator, [outgoing, size]) }.err());
         if fault.is_some() {
             self.output = Operand::EMPTY;
             self.input.iter_mut().for_each(|input| *input = Operand::EMPTY);
@@ -99,11 +103,12 @@ impl<T: Element> Arguments<T> {
         // SAFETY: the caller's promise. The call only reads the input, and the lengths fit it.
         let (input, output) =
             unsafe { (self.input.as_ref().map(|it| it.buffer()), self.output.buffer()) };
-        let cut = |whole, counts: Option<&[usize]>| match counts {
-            None => Cut::Even(Buffer::part(whole, 0..Buffer::count(whole) / size)),
+        let cut_into = |whole, counts: Option<&[usize]>, size: usize| match counts {
+            None => Cut::Even(Buffer::part(whole, 0..Buffer::count(whole) / size.max(1))),
             Some(_) if fault.is_some() => Cut::Listed(vec![whole; size]),
             Some(counts) => Cut::counted(whole, counts),
         };
+        let cut = |whole, counts| cut_into(whole, counts, size);
         let operands =
             |reducer| Operands { input: input.unwrap_or(output), output: output.base(), reducer };
         let (first, second);
@@ -142,6 +147,21 @@ impl<T: Element> Arguments<T> {
                 let counts = counts.filter(|_| fault.is_none());
                 Collective::ReduceScatter { operands: operands(reducer), counts }
             }
+            Call::NeighbourGather(counts) => {
+                first = cut(output, counts);
+                let (neighbours, input) = (neighbours_of(communicator)?, input.expect(PAIR));
+                Collective::NeighbourAllGather { neighbours, input, output: first.blocks() }
+            }
+            Call::NeighbourAllToAll(counts) => {
+                first = cut(output, counts.map(|[_, received]| received));
+                second = input.map(|it| cut_into(it, counts.map(|[sent, _]| sent), outgoing));
+                let (input, output) = (second.as_ref().expect(PAIR).blocks(), first.blocks());
+                Collective::NeighbourAllToAll {
+                    neighbours: neighbours_of(communicator)?,
+                    input,
+                    output,
+                }
+            }
         };
         start(&untyped, fault)
     }
@@ -160,8 +180,19 @@ impl<T: Element> Arguments<T> {
     ///
     /// # Safety
     /// As for [`Arguments::describe`].
-    unsafe fn prepare(&mut self, call: &Call, rank: usize, size: usize) -> Result<()> {
-        let Self { input, output, .. } = self;
+    unsafe fn prepare(
+        &mut self,
+        call: &Call,
+        communicator: &Communicator,
+        [outgoing, size]: [usize; 2],
+    ) -> Result<()> {
+        let (Self { input, output, .. }, rank) = (self, communicator.as_root());
+        // The groups of an intercommunicator may differ in their blocks, and its root has none.
+        let is_inter = communicator.is_inter();
+        let like = |own: usize| (!is_inter).then_some(own);
+        if is_inter && matches!(*call, Call::Reduce(Recipients::Root(root), _) if root == rank) {
+            *input = None;
+        }
         let divided = match (call, input.as_mut()) {
             (Call::Barrier | Call::Broadcast { .. }, _) => return Ok(()),
             (&Call::Gather { root: Some(root), .. } | &Call::Scatter { root, .. }, _)
@@ -169,20 +200,21 @@ impl<T: Element> Arguments<T> {
             {
                 return Ok(());
             }
-            (&Call::Gather { counts, .. }, own) => {
-                check_blocks(output.length, own.map(|own| own.length), counts, size)?;
+            (&Call::Gather { counts, .. } | &Call::NeighbourGather(counts), own) => {
+                check_blocks(output.length, own.and_then(|own| like(own.length)), counts, size)?;
                 [None, Some(output)]
             }
             (&Call::Scatter { counts, .. }, Some(whole)) => {
-                check_blocks(whole.length, Some(output.length), counts, size)?;
+                check_blocks(whole.length, like(output.length), counts, size)?;
                 [Some(whole), None]
             }
             (&Call::Scatter { counts, .. } | &Call::ReduceScatter(counts, _), None) => {
                 check_shares(output.length, counts, size)?;
                 [None, Some(output)]
             }
-            (&Call::AllToAll { counts }, input) => {
-                check_transposed(input.as_ref().map(|it| it.length), output.length, counts, size)?;
+            (&Call::AllToAll { counts } | &Call::NeighbourAllToAll(counts), input) => {
+                let lengths = (input.as_ref().map(|it| it.length), output.length);
+                check_transposed(lengths, counts, [outgoing, size], is_inter)?;
                 [input, Some(output)]
             }
             (&Call::Reduce(Recipients::Root(root), _), Some(input)) if root != rank => {
@@ -194,13 +226,34 @@ impl<T: Element> Arguments<T> {
             }
             (&Call::ReduceScatter(counts, _), Some(input)) => {
                 check_shares(input.length, counts, size)?;
-                check_output(counts.map_or(input.length / size, |each| each[rank]), output.length)?;
+                let share = counts.map_or(input.length / size, |each| each[communicator.rank()]);
+                check_output(share, output.length)?;
                 [Some(input), Some(output)]
             }
         };
         // SAFETY: the caller's promise.
         divided.into_iter().flatten().try_for_each(|operand| unsafe { operand.stage() })
     }
+}
+
+const PAIR: &str = "a neighbourhood collective takes a pair of buffers";
+
+fn neighbours_of(communicator: &Communicator) -> Result<&Neighbours> {
+    let missing = || Error::new(ErrorClass::Topology, "the communicator has no grid or graph");
+    communicator.neighbours().ok_or_else(missing)
+}
+
+/// Into how many blocks the call divides its input and its output, if it divides them.
+#[inline]
+fn block_counts(call: &Call, communicator: &Communicator) -> Result<[usize; 2]> {
+    Ok(match call {
+        Call::NeighbourGather(_) | Call::NeighbourAllToAll(_) => {
+            let neighbours = neighbours_of(communicator)?;
+            [neighbours.destinations().len(), neighbours.sources().len()]
+        }
+        Call::ReduceScatter(..) => [communicator.size(); 2],
+        _ => [communicator.peers(); 2],
+    })
 }
 
 /// A buffer cut into a block for each rank.
@@ -249,14 +302,14 @@ fn check_blocks(
 }
 
 fn check_transposed(
-    input: Option<usize>,
-    output: usize,
+    (input, output): (Option<usize>, usize),
     counts: Option<[&[usize]; 2]>,
-    size: usize,
+    [outgoing, size]: [usize; 2],
+    is_inter: bool,
 ) -> Result<()> {
     match (input, counts) {
-        (Some(input), None) => check_output(input, output)?,
-        (Some(input), Some([sent, _])) => check_shares(input, Some(sent), size)?,
+        (Some(input), None) if outgoing == size && !is_inter => check_output(input, output)?,
+        (Some(input), _) => check_shares(input, counts.map(|[sent, _]| sent), outgoing)?,
         (None, Some([sent, received])) if sent != received => {
             let cause = "in place, the input's counts must be the output's";
             return Err(Error::new(ErrorClass::Count, cause));

@@ -68,8 +68,9 @@ impl Buffers for () {
 /// | Block | [`Communicator::run`](crate::Communicator::run) |
 /// | Overlap, on owned buffers | [`Communicator::start`](crate::Communicator::start) |
 /// | Overlap, on borrowed buffers | [`Scope::start`](crate::Scope::start) |
+/// | Plan once and start many times | [`Communicator::persistent`](crate::Communicator::persistent) |
 ///
-/// Each constructor is named after the method of `Communicator` that does the same on slices.
+/// A method of `Communicator` with a constructor's name does the same on slices.
 /// A view counts as the elements that it selects, and all counts are in elements.
 ///
 /// ```
@@ -114,7 +115,7 @@ impl<B: BufferMut> Collective<'_, B> {
 
 impl<'a, B: Buffers> Collective<'a, B> {
     #[inline]
-    fn new(name: &'static str, buffers: B, call: Call<'a>) -> Self {
+    pub(super) fn new(name: &'static str, buffers: B, call: Call<'a>) -> Self {
         Self { name, buffers, call, fault: None }
     }
 

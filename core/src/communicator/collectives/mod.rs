@@ -1,13 +1,15 @@
 //! The collectives of the Rust API.
 //!
 //! A [`Collective`] describes one call. `arguments` turns it into the untyped call, and `running`
-//! runs or starts that. The other files are short forms.
+//! runs or starts that, as `persistent` plans it. The other files are short forms.
 
 mod arguments;
 mod described;
 mod movement;
+mod neighbourhood;
 mod operand;
 mod owned;
+mod persistent;
 mod reductions;
 mod running;
 mod unknown_counts;

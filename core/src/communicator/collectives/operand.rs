@@ -24,6 +24,11 @@ pub(super) struct Staged<T> {
 }
 
 impl<T> Staged<T> {
+    /// The view and the copy.
+    pub(super) fn regions(&self) -> [Region; 2] {
+        [self.view.clone(), self.copy.clone()]
+    }
+
     /// The view must be an output.
     pub(super) fn copy_back(&self) {
         self.copy.copy_to(&self.view);

@@ -38,10 +38,10 @@ impl Communicator {
     #[inline]
     pub(crate) fn run_unreported<B: Buffers>(&self, collective: Collective<'_, B>) -> Result<B> {
         let Collective { mut buffers, call, fault, .. } = collective;
-        let (mut arguments, place) = (buffers.arguments(), (self.rank(), self.size()));
+        let mut arguments = buffers.arguments();
         // SAFETY: the collective ends within this call.
         unsafe {
-            arguments.describe(&call, place, fault, |call, fault| call.run_with(self, fault))
+            arguments.describe(&call, self, fault, |call, fault| call.run_with(self, fault))
         }?;
         let [_, output] = arguments.into_copies();
         output.inspect(|output| output.copy_back());
@@ -56,10 +56,10 @@ impl Communicator {
         buffers: &mut impl Buffers,
         fault: Option<Error>,
     ) -> Result<Handle> {
-        let (mut arguments, place) = (buffers.arguments(), (self.rank(), self.size()));
+        let mut arguments = buffers.arguments();
         // SAFETY: the caller's promise, and the copies are kept until the collective has finished.
         let start = |arguments: &mut Arguments<_>| unsafe {
-            arguments.describe(call, place, fault, |call, fault| call.start_with(self, fault))
+            arguments.describe(call, self, fault, |call, fault| call.start_with(self, fault))
         };
         if !arguments.has_view() {
             return start(&mut arguments);

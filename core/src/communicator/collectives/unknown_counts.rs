@@ -19,7 +19,7 @@ impl Communicator {
         root: usize,
     ) -> Result<Option<Vec<T>>> {
         let all = self.call("gather_vec", || self.gather_unknown(input, Some(root)))?;
-        Ok((self.rank() == root).then_some(all))
+        Ok((self.as_root() == root).then_some(all))
     }
 
     /// Collects each rank's `input`, of any length, on every rank.
@@ -39,8 +39,8 @@ impl Communicator {
     ) -> Result<Vec<T>> {
         self.call("all_to_all_vec", || {
             let fault =
-                length(input).and_then(|it| check_shares(it, Some(counts), self.size())).err();
-            let mut incoming = vec![0; self.size()];
+                length(input).and_then(|it| check_shares(it, Some(counts), self.peers())).err();
+            let mut incoming = vec![0; self.peers()];
             let told =
                 self.run_unreported(Collective::all_to_all((counts, &mut incoming)).after(fault));
             let (output, fault) = or_empty(told.map(drop).and_then(|()| room_for(&incoming)));
@@ -54,8 +54,8 @@ impl Communicator {
         input: &(impl Buffer<Element = T> + ?Sized),
         root: Option<usize>,
     ) -> Result<Vec<T>> {
-        let is_receiver = root.is_none_or(|root| root == self.rank());
-        let mut counts = vec![0; if is_receiver { self.size() } else { 0 }];
+        let is_receiver = root.is_none_or(|root| root == self.as_root());
+        let mut counts = vec![0; if is_receiver { self.peers() } else { 0 }];
         // A view that has no length fails the second step.
         let own = length(input).unwrap_or(0);
         let told = self.run_unreported(Collective::gathering((own, &mut counts), None, root));

@@ -2,15 +2,16 @@
 
 use swath_progress::Handle;
 
-use crate::collective::Collective;
+use crate::collective::{Collective, Planned};
 use crate::communicator::Communicator;
 use crate::error::{Error, Result};
 
-/// These check the root and the lengths of lists, and call no error handler.
+/// These check the root and the lengths of lists, and call no error handler. On an
+/// intercommunicator, a call has a block for each rank of the remote group.
 impl Collective<'_> {
     /// # Safety
     /// The buffers and operands are valid, as their types ask.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run(&self, communicator: &Communicator) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { self.run_with(communicator, None) }
@@ -25,6 +26,15 @@ impl Collective<'_> {
         unsafe { self.start_with(communicator, None) }
     }
 
+    /// An inactive persistent request. It needs no message.
+    ///
+    /// # Safety
+    /// As for [`Collective::start`], whenever the request is active.
+    pub unsafe fn prepare(&self, communicator: &Communicator) -> Result<Handle> {
+        // SAFETY: the caller's promise.
+        unsafe { self.plan(communicator, None) }?.into_request()
+    }
+
     /// With a `fault`, this rank takes part only to make the others fail, and returns that error.
     ///
     /// # Safety
@@ -36,7 +46,12 @@ impl Collective<'_> {
         fault: Option<Error>,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { communicator.enter_collective()?.run(self, fault) }
+        unsafe {
+            match communicator.is_inter() {
+                true => self.run_across(communicator, fault),
+                false => communicator.enter_collective()?.run(self, fault),
+            }
+        }
     }
 
     /// The same for [`Collective::start`].
@@ -48,7 +63,34 @@ impl Collective<'_> {
         communicator: &Communicator,
         fault: Option<Error>,
     ) -> Result<Handle> {
+        let (guard, owner) = (communicator.enter_collective()?, communicator.channel());
         // SAFETY: the caller's promise.
-        unsafe { communicator.enter_collective()?.start(self, fault, communicator.channel()) }
+        unsafe { guard.start(&self.on(communicator), fault, owner) }
+    }
+
+    /// The same for the first half of [`Collective::prepare`]. Every run then fails.
+    ///
+    /// # Safety
+    /// As for [`Collective::prepare`].
+    pub(crate) unsafe fn plan(
+        &self,
+        communicator: &Communicator,
+        fault: Option<Error>,
+    ) -> Result<Planned> {
+        // SAFETY: the caller's promise.
+        unsafe { communicator.enter_collective()?.plan(&self.on(communicator), fault) }
+    }
+
+    /// # Safety
+    /// As for [`Collective::run`].
+    #[inline(never)]
+    unsafe fn run_across(&self, communicator: &Communicator, fault: Option<Error>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { communicator.enter_collective()?.run(&self.on(communicator), fault) }
+    }
+
+    /// The call as the communicator's channel for collectives must see it.
+    fn on<'a>(&'a self, communicator: &'a Communicator) -> Collective<'a> {
+        communicator.sides().map_or(*self, |sides| Collective::Inter { sides, call: self })
     }
 }

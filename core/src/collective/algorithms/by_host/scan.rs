@@ -23,9 +23,7 @@ pub(in crate::collective) fn scan(
     scope: Scope,
 ) {
     let input = operands.input;
-    // Only dense vectors can lie in a row and be combined as one.
-    if input.datatype().is_dense()
-        && input.packed_size() <= LARGEST_LEADER_LOAD / hosts.most_ranks()
+    if input.packed_size() <= LARGEST_LEADER_LOAD / hosts.most_ranks()
         && flat::is_small(input, plan.place().size)
     {
         return by_leaders(plan, hosts, operands, scope);
@@ -45,6 +43,17 @@ fn by_leaders(plan: &mut dyn Plan, hosts: &HostMap, operands: Operands, scope: S
     let tree = LocalTree::new(hosts, rank);
     let own = tree.subtree();
     let [runs, incoming, before] = [(); 3].map(|()| Row::new(plan, input, &own));
+    // Rows are packed, so vectors with gaps are laid out again to be combined.
+    let has_gaps = !input.datatype().is_dense() && tree.parent().is_none();
+    let laid_out = has_gaps.then(|| plan.scratch_array(input, input.count(), 2));
+    let combine_into = |plan: &mut dyn Plan, left: Buffer, right: Buffer| {
+        let Some(vectors) = laid_out else { return plan.combine(reducer, left, right, right) };
+        let [first, second] = [0, 1].map(|index| vectors.get(index));
+        plan.fill(left, first);
+        plan.fill(right, second);
+        plan.combine(reducer, first, second, second);
+        plan.fill(second, right);
+    };
     plan.fill(input, runs.of(rank..rank + 1));
     tree.ascend(plan, |ranks| runs.of(ranks));
 
@@ -73,10 +82,10 @@ fn by_leaders(plan: &mut dyn Plan, hosts: &HostMap, operands: Operands, scope: S
             let ranks = first..own.end.min(first + step);
             let [incoming, runs, before] =
                 [incoming, runs, before].map(|row| row.of(ranks.clone()));
-            plan.combine(reducer, incoming, runs, runs);
+            combine_into(plan, incoming, runs);
             match scope {
                 Scope::Exclusive if distance == 1 => plan.copy(incoming, before),
-                Scope::Exclusive => plan.combine(reducer, incoming, before, before),
+                Scope::Exclusive => combine_into(plan, incoming, before),
                 Scope::Inclusive => {}
             }
         }
@@ -105,7 +114,7 @@ fn receivers(
     (!common(0).is_empty() || !common(size).is_empty()).then(|| common(0))
 }
 
-/// A vector of scratch for each of a run of ranks.
+/// A packed vector of scratch for each of a run of ranks. Ranks may differ in their layouts.
 #[derive(Clone, Copy)]
 struct Row<'a> {
     first: Buffer<'a>,
@@ -114,7 +123,11 @@ struct Row<'a> {
 
 impl<'a> Row<'a> {
     fn new(plan: &mut dyn Plan, like: Buffer<'a>, ranks: &Range<usize>) -> Self {
-        let first = plan.scratch(like, like.count() * ranks.len()).part(0..like.count());
+        let (like, count) = match like.datatype().is_dense() {
+            true => (like, like.count()),
+            false => (Buffer::EMPTY, like.packed_size()),
+        };
+        let first = plan.scratch(like, count * ranks.len()).part(0..count);
         Self { first, first_rank: ranks.start }
     }
 
