@@ -10,6 +10,7 @@ use super::credits::{Account, Credit};
 use crate::request::{Active, Stage};
 
 #[derive(Default)]
+#[allow(clippy::large_enum_variant, reason = "a box would cost every send within the host a load")]
 pub(super) enum Route {
     Shared(Sender),
     Network(Box<Connection>),
