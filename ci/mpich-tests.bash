@@ -6,6 +6,8 @@ source "$(dirname "${BASH_SOURCE[0]}")/c-setup.bash"
 benches/compare/install-peers >/dev/null
 
 suite=$peers/mpich-test-suite
+# Its tests of spawning do nothing unless there is room for more processes.
+export MPIEXEC_UNIVERSE_SIZE=64
 if [[ ! -d $suite/source ]]; then
     # shellcheck disable=SC2016
     mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)

@@ -1,10 +1,10 @@
 //! Communicators.
 
 use std::ffi::c_int;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
 
-use swath::raw::{CommunicatorHints, Reporter, Started, create};
+use swath::raw::{CommunicatorHints, Reporter, Runtime, Started, create};
 use swath::{Communicator, ErrorClass, ErrorHandler, Result};
 
 use crate::attributes::{self, Attributes, Carrier};
@@ -30,20 +30,19 @@ object!(Comm as Bits, 0x75, "a communicator", MPI_ERR_COMM, MPI_COMM_NULL);
 
 type New = Out<Handle<Comm>>;
 
-static UNIVERSE_SIZE: AtomicI32 = AtomicI32::new(0);
+/// Few programs ask, and the answer takes the launcher or a look at the CPUs.
+static UNIVERSE_SIZE: LazyLock<AtomicI32> = LazyLock::new(|| {
+    AtomicI32::new(Runtime::get().cluster.universe_size().try_into().unwrap_or(c_int::MAX))
+});
 static APPNUM: AtomicI32 = AtomicI32::new(0);
 
 pub(crate) fn define(started: &Started) -> Result<()> {
-    UNIVERSE_SIZE.store(started.world.size() as c_int, Relaxed);
     APPNUM.store(started.runtime.cluster.appnum() as c_int, Relaxed);
     for (handle, core, name) in [
         (MPI_COMM_WORLD, &started.world, "MPI_COMM_WORLD"),
         (MPI_COMM_SELF, &started.alone, "MPI_COMM_SELF"),
     ] {
-        let comm = Comm::new(core.clone());
-        *lock(&comm.handler) = Some(MPI_ERRORS_ARE_FATAL.hold("errhandler")?);
-        comm_set_name(&comm, name.as_bytes())?;
-        Comm::table().define(handle, comm);
+        Comm::table().define(handle, Comm::of_start_up(core.clone(), name)?);
     }
     Ok(())
 }
@@ -52,6 +51,17 @@ impl Comm {
     fn new(core: Communicator) -> Self {
         let (handler, name, attributes, hints, group, remote_group) = Default::default();
         Self { core, handler, name, attributes, hints, group, remote_group }
+    }
+
+    fn of_start_up(core: Communicator, name: &str) -> Result<Self> {
+        let comm = Self::new(core);
+        *lock(&comm.handler) = Some(MPI_ERRORS_ARE_FATAL.hold("errhandler")?);
+        comm_set_name(&comm, name.as_bytes()).map(|()| comm)
+    }
+
+    /// The handle of the intercommunicator to a spawned job's parents.
+    pub(crate) fn of_parent(core: Communicator) -> Result<Handle<Self>> {
+        Self::table().insert(Self::of_start_up(core, "MPI_COMM_PARENT")?)
     }
 
     /// The handle of a communicator that was made from this one, if this process is in it.
@@ -105,7 +115,7 @@ impl Carrier for Comm {
             MPI_HOST => Some(&NO_RANK),
             MPI_WTIME_IS_GLOBAL => Some(&ZERO),
             MPI_APPNUM => Some(&APPNUM),
-            MPI_UNIVERSE_SIZE => Some(&UNIVERSE_SIZE),
+            MPI_UNIVERSE_SIZE => Some(&*UNIVERSE_SIZE),
             MPI_LASTUSEDCODE => Some(&LAST_USED),
             _ => None,
         };
@@ -127,11 +137,6 @@ pub(crate) fn comm_group(comm: &Comm, group: Out<Handle<Group>>) -> Result<()> {
 
 pub(crate) fn comm_compare(left: &Comm, right: &Comm, result: Out<c_int>) -> Result<()> {
     result.give(group::similarity(left.core.compare(&right.core)))
-}
-
-/// No process is spawned.
-pub(crate) fn comm_get_parent(parent: New) -> Result<()> {
-    parent.give(MPI_COMM_NULL)
 }
 
 fn duplicate(of: Handle<Comm>, core: Communicator, hints: Option<&Info>, new: New) -> Result<()> {
@@ -211,10 +216,17 @@ pub(crate) fn comm_split_type(
 }
 
 pub(crate) fn comm_free(comm: New) -> Result<()> {
+    free_after(comm, |_| Ok(()))
+}
+
+/// `last_use` runs once the attributes are gone, which may have held duplicates.
+pub(crate) fn free_after(comm: New, last_use: fn(&Communicator) -> Result<()>) -> Result<()> {
     let handle = comm.get();
     let held = handle.freeable("comm").and_then(|_| handle.hold("comm"))?;
     attributes::clear(handle)?;
+    last_use(&held.core)?;
     buffers::forget(&held);
+    crate::dynamic::forget(handle);
     comm.give(handle.release())
 }
 

@@ -16,6 +16,7 @@ mod communicator;
 mod completion;
 mod conversions;
 mod datatype;
+mod dynamic;
 mod entry;
 mod environment;
 mod error_codes;
@@ -39,6 +40,7 @@ mod session;
 mod status;
 mod tool;
 mod topology;
+#[cfg(mpich)]
 mod unsupported;
 mod window;
 

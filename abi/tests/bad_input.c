@@ -176,9 +176,9 @@ static void errors_reach_their_own_handler_with_their_cause(int _) {
     MPI_Comm_dup(WORLD, &comm);
     RAISES(COUNT, MPI_Recv(&value, -3, MPI_INT, 0, 0, comm, IGNORE));
     CHECK((MPI_Error_string(MPI_ERR_COUNT, text, &value), blamed == comm && strstr(text, "count is -3")));
-    RAISES(UNSUPPORTED_OPERATION, MPI_Comm_remote_group(comm, &group));
-    MPI_Error_string(MPI_ERR_UNSUPPORTED_OPERATION, text, &value);
-    CHECK(blamed == comm && strstr(text, "MPI_Comm_remote_group"));
+    RAISES(COMM, MPI_Comm_remote_group(comm, &group));
+    MPI_Error_string(MPI_ERR_COMM, text, &value);
+    CHECK(blamed == comm && strstr(text, "not an intercommunicator"));
     RAISES(TYPE, MPI_Type_size(MPI_DATATYPE_NULL, &value));
     CHECK(blamed == WORLD);
     blamed = MPI_COMM_NULL;
@@ -214,7 +214,7 @@ __attribute__((constructor)) static void outside(void) {
     exit(0);
 }
 
-static void unsupported_call_is_fatal_by_default(int _) {
+static void error_of_no_object_is_fatal_by_default(int _) {
     say("ARMED");
     MPI_Close_port("");
 }
@@ -227,6 +227,6 @@ static const struct test_case cases[] = {
     CASE(collectives_check_each_argument, 2),
     CASE(errors_reach_their_own_handler_with_their_cause, 2),
     CASE(call_outside_mpi_is_fatal, 1),
-    {"unsupported_call_is_fatal_by_default", unsupported_call_is_fatal_by_default, 0, 1, 1, 0},
+    {"error_of_no_object_is_fatal_by_default", error_of_no_object_is_fatal_by_default, 0, 1, 1, 0},
 };
 RUN_CASES(cases)

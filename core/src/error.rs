@@ -100,6 +100,14 @@ pub enum ErrorClass {
     WindowShared,
     /// The call is for another kind of window.
     WindowFlavor,
+    /// A port's name is invalid, or the port is closed or has not accepted in time.
+    Port,
+    /// Processes cannot be started.
+    Spawn,
+    /// No service is published under the name.
+    Name,
+    /// A service's name cannot be published or unpublished.
+    Service,
 }
 
 /// A failure, with its class and its cause in words.

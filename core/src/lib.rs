@@ -39,6 +39,7 @@ mod collective;
 mod communicator;
 mod completion;
 mod datatype;
+mod dynamic;
 mod element;
 mod error;
 mod fatal;

@@ -18,7 +18,7 @@ pub use crate::instance::Cluster;
 pub use crate::instance::runtime::Runtime;
 pub use crate::p2p::{buffered, exchange, message};
 pub use crate::session::Session;
-pub use crate::start::{Started, Usage, User, start, stop};
+pub use crate::start::{Started, Usage, User, start, stop, take_parent};
 
 /// Attributes and their keys.
 pub mod attribute {
@@ -39,6 +39,14 @@ pub mod reserve {
 /// The `SWATH_*` variables, and how their sizes and times are written.
 pub mod settings {
     pub use crate::instance::settings::{Settings, bytes, seconds};
+}
+
+/// Spawning, ports and names.
+pub mod dynamic {
+    pub use crate::dynamic::{
+        Program, Spawned, accept, close_port, connect, disconnect, join, look_up_name, open_port,
+        publish_name, spawn, unpublish_name,
+    };
 }
 
 /// Files.

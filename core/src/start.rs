@@ -29,6 +29,8 @@ pub struct Started {
     pub world: Communicator,
     /// The communicator of this rank alone.
     pub alone: Communicator,
+    /// Of a spawned job, until [`take_parent`].
+    parent: Mutex<Option<Communicator>>,
 }
 
 /// Who has finished with the instance.
@@ -136,7 +138,13 @@ fn finish_start(runtime: &'static Runtime, usage: Usage) -> Result<&'static Star
     if usage.has_progress_thread || runtime.settings.has_progress_thread {
         runtime.start_progress_thread()?;
     }
-    Ok(Box::leak(Box::new(Started { runtime, world, alone })))
+    let parent = crate::dynamic::meet_parent(&world)?.into();
+    Ok(Box::leak(Box::new(Started { runtime, world, alone, parent })))
+}
+
+/// The intercommunicator to the processes that have spawned this job. Only the first call gets it.
+pub fn take_parent() -> Option<Communicator> {
+    instance().started?.parent.lock().expect("not poisoned").take()
 }
 
 /// Takes away a user that [`start`] has added.

@@ -3,6 +3,7 @@
 //! [`Job`] is a rank's side, [`Launch`] the side of the local launcher, and [`pmi`] the wire
 //! between them.
 
+mod dynamic;
 mod error;
 mod launcher;
 pub mod pmi;
@@ -11,5 +12,5 @@ pub mod topology;
 
 pub use error::Error;
 pub use launcher::{Launch, Outcome, Output, Pattern, Program, Route, Routes};
-pub use pmi::{Departure, Job, News, flush_output_then};
+pub use pmi::{Command, Departure, Job, Launcher, News, Spawn, flush_output_then};
 pub use topology::host_name;

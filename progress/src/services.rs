@@ -31,6 +31,12 @@ pub struct Setup {
     pub has_timer: bool,
 }
 
+impl Setup {
+    pub(crate) fn is_of_other_job(&self, peer: Rank) -> bool {
+        peer >= self.ranks
+    }
+}
+
 /// The launcher, the clock and the network, or a test's substitutes for them.
 pub trait RuntimeServices: Send + Sync {
     /// The endpoint of a new lane; `None` in a job without a network.
@@ -58,6 +64,16 @@ pub trait RuntimeServices: Send + Sync {
     /// This rank and the peer, with their hosts and devices, as "from A to B".
     fn describe_ends(&self, peer: Rank) -> String {
         format!("to rank {peer}")
+    }
+
+    /// Whether this is a process of another job that closing must not wait for.
+    fn is_disconnected(&self, _peer: Rank) -> bool {
+        false
+    }
+
+    /// The processes of other jobs that must be closing too, before a close that delivers returns.
+    fn partners(&self) -> Vec<Rank> {
+        Vec::new()
     }
 
     /// What has been learned since the last call, which was about 100 ms ago. Must not block.

@@ -13,5 +13,6 @@ pub use error::Error;
 pub use frame::Header;
 pub use mapping::{Mapping, prefer_huge_pages};
 
-/// A process's number in the whole job.
+/// A process's rank in the whole job. Higher numbers stand for processes of other jobs: see
+/// [`net::jobs::PeerTable`].
 pub type Rank = u32;

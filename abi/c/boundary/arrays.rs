@@ -30,6 +30,11 @@ impl<T> FromC<*const T> for Array<T> {
 from_c!(*mut c_int => Array<[c_int; 3]>, |start, name| Ok(Self { start: start.cast(), name }));
 
 impl<T: Copy> Array<T> {
+    /// Unchecked, for an argument that may be null.
+    pub(crate) fn as_ptr(&self) -> *mut T {
+        self.start
+    }
+
     /// The first of `length` elements. Not null, even when there are none.
     #[inline]
     pub(crate) fn start(&self, length: usize) -> Result<*mut T> {

@@ -51,6 +51,10 @@ const CLASSES: &[(ErrorClass, c_int)] = &[
     (ErrorClass::WindowAttach, MPI_ERR_RMA_ATTACH),
     (ErrorClass::WindowShared, MPI_ERR_RMA_SHARED),
     (ErrorClass::WindowFlavor, MPI_ERR_RMA_FLAVOR),
+    (ErrorClass::Port, MPI_ERR_PORT),
+    (ErrorClass::Spawn, MPI_ERR_SPAWN),
+    (ErrorClass::Name, MPI_ERR_NAME),
+    (ErrorClass::Service, MPI_ERR_SERVICE),
 ];
 
 thread_local! {

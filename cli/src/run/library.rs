@@ -12,8 +12,6 @@ use elf::abi::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 use elf::endian::AnyEndian;
 use swath_launch::Program;
 
-use super::executable;
-
 const NAMES: [&str; 3] = ["libmpi.so.12", "libmpich.so.12", "libmpi_abi.so.1"];
 /// Built from `abi/package/audit.c`.
 const AUDITOR: &str = "libswath-audit.so";
@@ -30,7 +28,7 @@ fn folder() -> Option<PathBuf> {
 pub(super) fn redirect(program: &mut Program) {
     let Some(folder) = folder() else { return };
     prepend(program, "LD_LIBRARY_PATH", folder.as_os_str());
-    let path = program.path.clone().or_else(|| executable::find(program, &[]));
+    let path = program.path.clone().or_else(|| program.find(&[]));
     match path.and_then(|path| Linked::of(&path, &folder)) {
         // The loader reads an RPATH before LD_LIBRARY_PATH. A user's profiler stays in front.
         Some(Linked { name, has_other_rpath: true }) => {

@@ -1,6 +1,5 @@
 //! `swath run`, and what `mpiexec` shares with it.
 
-mod executable;
 pub(crate) mod library;
 pub(crate) mod mpiexec;
 
@@ -61,7 +60,7 @@ fn launch_of(mut programs: Vec<Program>, hwloc: &HwlocPlugins) -> Launch {
     }
     let mut programs = programs.into_iter();
     let first = Launch::of(programs.next().expect("a job has a program"));
-    programs.fold(first, Launch::and).take_signals()
+    programs.fold(first, Launch::and).prepare_spawned(library::redirect).take_signals()
 }
 
 /// hwloc's plugins find GPUs and read XML, and loading them takes longer than starting a job.

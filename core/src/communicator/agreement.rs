@@ -14,7 +14,20 @@ use crate::instance::runtime::Runtime;
 /// The classes that [`encode`] keeps. Any other becomes the first.
 const CLASSES: &[ErrorClass] = {
     use ErrorClass::*;
-    &[Other, Argument, Communicator, Group, NoMemory, PeerLost, Rank, Root, Tag, Unsupported]
+    &[
+        Other,
+        Argument,
+        Port,
+        Spawn,
+        Communicator,
+        Group,
+        NoMemory,
+        PeerLost,
+        Rank,
+        Root,
+        Tag,
+        Unsupported,
+    ]
 };
 
 /// # Safety
@@ -78,7 +91,7 @@ pub(super) fn all_gather_bytes(guard: &ContextGuard, own: &[u8]) -> Result<Vec<V
 }
 
 /// Has the `leader` act, and gives every member its bytes or its error.
-pub(super) fn lead(
+pub(crate) fn lead(
     guard: &ContextGuard,
     leader: usize,
     act: impl FnOnce() -> Result<Vec<u8>>,

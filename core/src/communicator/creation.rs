@@ -10,7 +10,7 @@ use super::agreement::{all_gather, broadcast_context};
 use super::grid::Grid;
 use super::group::Group;
 use super::parent::{Parent, assemble_child, child_hosts};
-use super::portable::identity;
+use super::portable::{host_among, identity};
 use super::topology::Topology;
 use super::{Communicator, Inherited};
 use crate::collective::{Collective, CollectiveContext, derived_context};
@@ -47,9 +47,7 @@ pub fn split_by_host(
     takes_part: bool,
     key: i64,
 ) -> Result<Option<Communicator>> {
-    let (runtime, own) = (Runtime::get(), parent.channel().engine.rank());
-    // Ranks of different jobs share no memory.
-    let host = identity(own).0 ^ u64::from(runtime.cluster.host_of(own));
+    let host = host_among(parent.everyone());
     split(parent, takes_part.then_some(host as i64), key)
 }
 

@@ -11,7 +11,7 @@ use super::agreement::{all_gather, all_gather_bytes, context_among_jobs, decode,
 use super::creation::without_parent;
 use super::group::Group;
 use super::parent::Parent;
-use super::portable::{export, identity, import, spans_jobs};
+use super::portable::{exchange_contacts, export, identity, import, spans_jobs};
 use super::{Communicator, Inherited};
 use crate::collective::{Collective, CollectiveContext, derived_context};
 use crate::error::{Error, ErrorClass, Result};
@@ -29,8 +29,8 @@ struct Offer {
 /// Joins `local` to a group that calls this too. Collective over `local`.
 ///
 /// Only the leader calls `swap`, which gives its bytes to the other leader and returns that one's.
-/// The first swap is of the groups. The second says that every member knows of the other group, so
-/// no message comes from a stranger. An error of `swap` reaches every local member.
+/// The first swap is of the groups. Groups of several jobs then swap their addresses. The last says
+/// that every member knows of the other group, so no message comes from a stranger. An error of `swap` reaches every local member.
 pub fn connect(
     local: &Communicator,
     leader: usize,
@@ -59,7 +59,10 @@ pub fn connect(
         let is_first = ours.leader < theirs.leader;
         let Offer { leader: [job, _], context } = if is_first { ours } else { theirs };
         let context = match spans_jobs(own) || spans_jobs(&remote) {
-            true => context_among_jobs(context, job),
+            true => {
+                exchange_contacts(&guard, leader, &remote, &mut swap_results)?;
+                context_among_jobs(context, job)
+            }
             false => context.on_lane(0),
         };
         local.assemble_inter(context, [own.clone(), remote], is_first, Inherited::default())
@@ -67,7 +70,7 @@ pub fn connect(
     // SAFETY: a barrier has no buffer.
     let ready = unsafe { guard.run(&Collective::Barrier, made.as_ref().err().cloned()) };
     let agreed = lead(&guard, leader, || Ok(swap_results(ready.map(|()| Vec::new()))?.1));
-    made.and_then(|made| agreed.map(|_| made))
+    made.and_then(|made| agreed.inspect_err(|_| _ = made.disconnect_peers()).map(|_| made))
 }
 
 /// `MPI_Intercomm_create`. Only the leader asks `bridge` for a communicator that holds the other
@@ -122,7 +125,7 @@ pub fn merge(communicator: &Communicator, high: bool) -> Result<Communicator> {
 fn introduction(members: &Members) -> Result<Vec<u8>> {
     let (job, rank) = identity(Runtime::get().engine.rank());
     let offer = Offer { leader: [job, rank.into()], context: Runtime::get().fresh_context()? };
-    Ok([bytemuck::bytes_of(&offer), &export(members)?].concat())
+    Ok([bytemuck::bytes_of(&offer), &export(members)].concat())
 }
 
 fn check_leader(side: &str, rank: usize, size: usize) -> Result<()> {

@@ -1,6 +1,6 @@
 //! A group of ranks with a space of messages of its own.
 
-mod agreement;
+pub(crate) mod agreement;
 mod collectives;
 mod constructors;
 pub(crate) mod creation;
@@ -28,6 +28,7 @@ use self::topology::{Shape, Topology};
 use crate::collective::{CollectiveContext, ContextGuard, HostMap, Neighbours, Sides, THIS_ROOT};
 use crate::error::{Error, ErrorClass, Result};
 use crate::handler::{ErrorHandler, Reporter, SessionId};
+use crate::instance::other_jobs::Connection;
 use crate::instance::runtime::Runtime;
 
 /// A group of ranks that exchange messages, apart from those of every other communicator.
@@ -44,6 +45,8 @@ pub(crate) struct State {
     groups: Option<Arc<Groups>>,
     inherited: Inherited,
     reporter: Arc<Reporter>,
+    /// If it spans jobs.
+    connection: Option<Connection>,
 }
 
 /// What only an intercommunicator has. Its duplicates share it.
@@ -141,11 +144,18 @@ impl Communicator {
             None => (&everyone, position),
         };
         let channel = engine.channel(context, peers.clone(), rank, reporter.clone())?;
+        let connection = portable::spans_jobs(&everyone).then(|| Connection::new(&everyone));
         let hosts = inherited.hosts.get_or_init(|| host_map_of(&everyone)).clone();
         let shared =
             engine.channel(context.for_collectives(), everyone, position, reporter.clone());
         let collectives = CollectiveContext::new(shared?, hosts);
-        Ok(Self(Arc::new(State { channel, collectives, groups, inherited, reporter })))
+        Ok(Self(Arc::new(State { channel, collectives, groups, inherited, reporter, connection })))
+    }
+
+    /// Ends the connection to its members of other jobs, unless another communicator holds them.
+    /// False if it has none.
+    pub(crate) fn disconnect_peers(&self) -> bool {
+        self.0.connection.as_ref().map(Connection::disconnect).is_some()
     }
 
     fn session(&self) -> Option<SessionId> {

@@ -48,9 +48,11 @@ pub(super) fn lost(rank: u32) -> Error {
         let cause = "deadlock: only this rank could match it, and its one thread is waiting";
         return check_running().err().unwrap_or_else(|| Error::new(ErrorClass::Other, cause));
     }
+    let name = Runtime::started()
+        .map_or(format!("rank {rank} of the job"), |it| it.cluster.others.name_of(rank));
     let cause = match engine.and_then(|engine| engine.departures.of(rank)?.loss) {
-        Some(cause) => format!("rank {rank} of the job is lost: {cause}"),
-        None => format!("rank {rank} of the job has finalized"),
+        Some(cause) => format!("{name} is lost: {cause}"),
+        None => format!("{name} has finalized"),
     };
     Error::new(ErrorClass::PeerLost, cause)
 }

@@ -18,15 +18,18 @@ pub(super) struct BusinessCard {
     pub(super) wakeup: u64,
 }
 
+/// What any two processes that exchange messages must agree in.
+pub(crate) fn wire_format() -> String {
+    let order = if cfg!(target_endian = "little") { "little" } else { "big" };
+    format!("wire version {WIRE_VERSION}, {order}-endian, {}-bit", usize::BITS)
+}
+
 impl BusinessCard {
     pub(super) fn new(settings: &Settings, key: u64, wakeup: u64) -> Self {
-        let order = if cfg!(target_endian = "little") { "little" } else { "big" };
         let Settings { transport, eager_budget, .. } = settings;
-        let terms = format!(
-            "wire version {WIRE_VERSION}, {order}-endian, {}-bit, SWATH_TRANSPORT={transport}, \
-             SWATH_EAGER_BUDGET={eager_budget}",
-            usize::BITS
-        );
+        let wire = wire_format();
+        let terms =
+            format!("{wire}, SWATH_TRANSPORT={transport}, SWATH_EAGER_BUDGET={eager_budget}");
         Self { terms, host: swath_launch::host_name(), key, wakeup }
     }
 

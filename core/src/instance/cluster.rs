@@ -14,12 +14,14 @@ use swath_transport::{Error as TransportError, Rank};
 
 use super::business_card::BusinessCard;
 use super::failure_detector::{FailureDetector, lock};
+use super::other_jobs::OtherJobs;
 use super::settings::{DEFAULT_LINK_TIMEOUT, Settings};
 use crate::fatal::{Member, abort, say};
 use crate::{Error, ErrorClass, Result};
 
 pub struct Cluster {
-    /// Locked before `job`.
+    /// These two are locked before `job`.
+    pub(crate) others: OtherJobs,
     detector: Mutex<FailureDetector>,
     job: Mutex<Job>,
     rank: Rank,
@@ -47,7 +49,11 @@ impl Cluster {
         })?;
         let (key, host, fabric, keepalive) =
             meet(&mut job, &settings).inspect_err(|error| give_up(&mut job, error))?;
+        // The device of a job on one host may be the loopback interface.
+        let is_spread = job.local_ranks().len() < job.size() as usize;
+        let device = fabric.as_ref().filter(|_| is_spread).map(|fabric| fabric.device());
         let cluster = Box::leak(Box::new(Self {
+            others: OtherJobs::new(&job, key, &settings, device),
             detector: Mutex::new(FailureDetector::new(keepalive)),
             rank: job.rank(),
             job: Mutex::new(job),
@@ -72,7 +78,7 @@ impl Cluster {
         give_up(&mut self.job(), error);
     }
 
-    fn job(&self) -> MutexGuard<'_, Job> {
+    pub(crate) fn job(&self) -> MutexGuard<'_, Job> {
         lock(&self.job)
     }
 
@@ -130,12 +136,34 @@ impl Cluster {
 
     /// The network that carries messages to `peer`, or `None` for shared memory.
     pub fn fabric_to(&self, peer: Rank) -> Option<&dyn Fabric> {
-        self.fabric.as_deref().filter(|_| self.host.position_of(peer).is_none())
+        let is_elsewhere = self.host.position_of(peer).is_none();
+        self.fabric.as_deref().filter(|_| is_elsewhere && !self.is_of_other_job(peer))
     }
 
-    /// A number that ranks share if, and only if, they are on one host.
-    pub fn host_of(&self, rank: Rank) -> u32 {
-        self.job().host_of(rank)
+    fn is_of_other_job(&self, peer: Rank) -> bool {
+        self.others.table.is_of_other_job(peer)
+    }
+
+    /// A number that peers share if, and only if, they are of one job and on one host.
+    pub fn host_of(&self, peer: Rank) -> u32 {
+        if self.is_of_other_job(peer) {
+            self.others.table.host_of(peer)
+        } else {
+            self.job().host_of(peer)
+        }
+    }
+
+    /// Whether a peer of any job is on this rank's host.
+    pub(crate) fn shares_host_with(&self, peer: Rank) -> bool {
+        match self.others.table.address(peer) {
+            Some(address) => address.is_on_this_machine(),
+            None => self.host_of(peer) == self.host_of(self.rank),
+        }
+    }
+
+    /// How many processes can usefully run, this job's included.
+    pub fn universe_size(&self) -> u32 {
+        self.job().universe_size()
     }
 
     /// Which of the job's programs this rank runs, counted from 0.
@@ -171,6 +199,7 @@ impl Member for Cluster {
     }
 
     fn abort(&self, status: i32) -> ! {
+        self.others.announce_abort(status);
         self.job().abort(status)
     }
 }
@@ -276,14 +305,19 @@ impl RuntimeServices for &'static Cluster {
     }
 
     fn address(&self, lane: usize, peer: Rank) -> Result<Option<Vec<u8>>, TransportError> {
-        if lane > 0 {
+        if self.is_of_other_job(peer) {
+            return Ok(Some(Vec::new())); // the endpoint asks the table
+        } else if lane > 0 {
             return Ok(self.addresses.lock().expect("not poisoned").get(&(lane, peer)).cloned());
         }
         self.job().get(peer, "address").map(Some).map_err(TransportError::during("no address"))
     }
 
     fn watch(&self, peer: Rank) {
-        if let Err(cause) = self.detector().watch(&mut self.job(), peer) {
+        // The endpoint's own connection shows the loss of a process of another job.
+        if !self.is_of_other_job(peer)
+            && let Err(cause) = self.detector().watch(&mut self.job(), peer)
+        {
             say(format_args!("the loss of rank {peer} would go unnoticed: {cause}"));
         }
     }
@@ -294,7 +328,7 @@ impl RuntimeServices for &'static Cluster {
     }
 
     fn has_polled(&self, peer: Rank) -> Option<bool> {
-        self.detector().has_polled(peer)
+        if self.is_of_other_job(peer) { Some(false) } else { self.detector().has_polled(peer) }
     }
 
     fn stall_limit(&self) -> u32 {
@@ -302,10 +336,22 @@ impl RuntimeServices for &'static Cluster {
     }
 
     fn describe_ends(&self, peer: Rank) -> String {
+        if self.is_of_other_job(peer) {
+            return format!("to {}", self.others.name_of(peer));
+        }
         super::failure_detector::describe_ends(&mut self.job(), peer)
     }
 
+    fn is_disconnected(&self, peer: Rank) -> bool {
+        self.is_of_other_job(peer) && !self.others.is_connected_to(peer)
+    }
+
+    fn partners(&self) -> Vec<Rank> {
+        self.others.partners()
+    }
+
     fn departures(&self) -> Vec<Departure> {
+        self.others.check();
         let seen = self.detector().check(&mut self.job(), &self.host);
         seen.unwrap_or_else(|message| abort(1, message))
     }

@@ -192,6 +192,6 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn is_fatal() -> bool {
+pub(super) fn is_fatal() -> bool {
     Predefined::get().is_some_and(|it| Reporter::of(&it.world).is_fatal())
 }

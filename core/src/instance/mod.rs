@@ -3,12 +3,14 @@
 mod business_card;
 mod cluster;
 mod failure_detector;
+pub(crate) mod other_jobs;
 pub(crate) mod runtime;
 pub(crate) mod settings;
 
 use swath_launch::Job;
 use swath_progress::{Context, Engine, REQUEST_LIMIT, Setup, Table};
 
+pub(crate) use self::business_card::wire_format;
 pub use self::cluster::Cluster;
 use self::runtime::{FIRST_SERIAL, Runtime};
 use self::settings::Settings;

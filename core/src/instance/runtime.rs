@@ -129,6 +129,7 @@ impl Runtime {
             return Err(finalized());
         }
         let counters = self.with_cluster_counters(self.engine.close(unsent));
+        self.cluster.others.close(self.cluster);
         let counters = self.final_counters.get_or_init(|| counters);
         if self.settings.prints_counters {
             let listed: Vec<_> =

@@ -88,7 +88,10 @@ impl FileGroup {
             self.hosts()
                 .enumerate()
                 .for_each(|(rank, host)| hosts.entry(host).or_default().push(rank));
-            hosts.into_values().collect()
+            // Each job numbers the hosts in its own way.
+            let mut hosts = Vec::from_iter(hosts.into_values());
+            hosts.sort_unstable();
+            hosts
         })
     }
 

@@ -164,10 +164,9 @@ impl RawWindow {
 /// the ranks of a host, but a shared window has to be shared.
 fn members_of(communicator: &Communicator, flavor: Flavor) -> Vec<usize> {
     let (channel, cluster) = (communicator.channel(), Runtime::get().cluster);
-    let host_of = |rank| cluster.host_of(channel.members.job_rank(rank));
     let is_member = |rank| {
         channel.shares_memory_with(rank)
-            || flavor == Flavor::Shared && host_of(rank) == host_of(channel.rank)
+            || flavor == Flavor::Shared && cluster.shares_host_with(channel.members.job_rank(rank))
     };
     (0..communicator.size()).filter(|&rank| is_member(rank as u32)).collect()
 }
@@ -261,7 +260,8 @@ impl Host {
             return Ok(None);
         }
         let job_rank = |&rank: &usize| communicator.channel().members.job_rank(rank as u32);
-        let job_ranks = members.iter().map(job_rank).collect();
+        let job_ranks: Box<[_]> = members.iter().map(job_rank).collect();
+        communicator.channel().engine.watch(&job_ranks); // any may be lost while it holds a lock
         let segment =
             Segment::map(file.flatten().as_ref(), (end, alignment), cards.len(), job_ranks)?;
         Ok(Some(Self { members, offsets, segment }))

@@ -7,9 +7,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
-use swath_progress::Engine;
-
-use super::spin_lock::{SpinGuard, SpinLock};
+use super::spin_lock::{Locker, SpinGuard, SpinLock};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LockKind {
@@ -37,7 +35,7 @@ pub(super) struct LockHead {
 pub(super) struct Lock<'a> {
     pub(super) head: &'a LockHead,
     pub(super) claims: &'a [AtomicU8],
-    pub(super) engine: &'a Engine,
+    pub(super) locker: Locker<'a>,
 }
 
 fn add(count: &AtomicU32, change: i32) {
@@ -117,7 +115,7 @@ impl Lock<'_> {
 
     #[inline]
     fn guard(&self) -> SpinGuard<'_> {
-        let guard = self.head.guard.lock(self.engine);
+        let guard = self.head.guard.lock(self.locker);
         if guard.is_inherited {
             self.recount();
         }

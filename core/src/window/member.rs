@@ -13,6 +13,7 @@ use swath_progress::{Engine, is_alone};
 use super::atomic;
 use super::effect::Effect;
 use super::segment::Segment;
+use super::spin_lock::Locker;
 use super::waiting::Backoff;
 
 #[derive(Clone)]
@@ -34,6 +35,15 @@ enum Kind {
 pub(super) struct Unlocked<'a>(&'a AtomicU32);
 
 impl Member {
+    #[inline(always)]
+    pub(super) fn locker(&self) -> Locker<'_> {
+        Locker {
+            engine: self.engine,
+            position: self.position as u32,
+            members: self.segment.members(),
+        }
+    }
+
     /// [`Effect::apply`] on the memory of the member at `position`, atomically if the effect asks.
     #[inline(always)]
     pub(super) fn apply(
@@ -67,7 +77,7 @@ impl Member {
         [operand, result]: [&Region; 2],
     ) {
         let locks = self.segment.locks(position);
-        let guard = locks.accumulates.lock(self.engine);
+        let guard = locks.accumulates.lock(self.locker());
         if guard.is_inherited || !locks.needs_lock.load(Relaxed) {
             self.set_and_wait(Kind::Atomic, &locks.needs_lock);
         }

@@ -87,7 +87,7 @@ impl RawWindow {
     #[inline]
     fn near_lock(&self, target: u32) -> Option<Lock<'_>> {
         let member = self.member.segment.table()[target as usize].member()?;
-        Some(self.member.segment.window_lock(member, self.channel.engine))
+        Some(self.member.segment.window_lock(member, self.member.locker()))
     }
 
     #[inline]

@@ -10,11 +10,10 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
 use bytemuck::{Pod, Zeroable};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
-use swath_progress::Engine;
 use swath_transport::Mapping;
 
 use super::lock::{Lock, LockHead};
-use super::spin_lock::SpinLock;
+use super::spin_lock::{Locker, SpinLock};
 use crate::error::{Error, ErrorClass, Result};
 
 /// Locks of different members lie this far apart, and so share no cache line.
@@ -161,20 +160,20 @@ impl Segment {
     }
 
     #[inline(always)]
-    pub(super) fn window_lock<'a>(&'a self, member: usize, engine: &'a Engine) -> Lock<'a> {
+    pub(super) fn window_lock<'a>(&'a self, member: usize, locker: Locker<'a>) -> Lock<'a> {
         // SAFETY: the stride has room for the claims, which are atomics that are valid as zeros.
         let claims: &[AtomicU8] = unsafe {
             let first = self.locks_at(member).add(1).cast().as_ptr();
             slice::from_raw_parts(first, self.geometry.members + 1)
         };
-        Lock { head: &self.locks(member).window, claims, engine }
+        Lock { head: &self.locks(member).window, claims, locker }
     }
 
     /// Ends the claims of the members that have departed.
     #[cold]
     pub(super) fn drop_lost_claims(&self, lock: Lock) {
-        for (claimant, &rank) in self.members.iter().enumerate() {
-            if lock.engine.departures.of(rank).is_some() {
+        for claimant in 0..self.members.len() {
+            if lock.locker.has_departed(claimant) {
                 lock.release(claimant);
             }
         }

@@ -199,7 +199,7 @@ impl Server {
 
     fn control(&self, locks: &mut RemoteLocks, origin: u32, control: Control) {
         let channel = &self.channel;
-        let lock = self.member.segment.window_lock(self.member.position, channel.engine);
+        let lock = self.member.segment.window_lock(self.member.position, self.member.locker());
         match control {
             Control::Lock(kind) => locks.request(origin, kind),
             Control::Unlock => locks.release(origin),

@@ -10,7 +10,23 @@ use super::waiting::Backoff;
 
 const FREE: u32 = 0;
 
-/// Free as zeros. Otherwise each field is a rank of the job, plus one.
+/// This process among those that share a lock. They may be of several jobs, so a lock names them by
+/// their positions.
+#[derive(Clone, Copy)]
+pub(super) struct Locker<'a> {
+    pub(super) engine: &'a Engine,
+    pub(super) position: u32,
+    /// The peer at each position.
+    pub(super) members: &'a [u32],
+}
+
+impl Locker<'_> {
+    pub(super) fn has_departed(self, position: usize) -> bool {
+        self.engine.departures.of(self.members[position]).is_some()
+    }
+}
+
+/// Free as zeros. Otherwise each field is a position, plus one.
 pub(super) struct SpinLock {
     holder: AtomicU32,
     /// One that has waited long. Nobody else takes the lock first, lest it starve.
@@ -25,32 +41,32 @@ pub(super) struct SpinGuard<'a> {
 
 impl SpinLock {
     #[inline(always)]
-    pub(super) fn lock(&self, engine: &Engine) -> SpinGuard<'_> {
-        let is_taken = self.next.load(Relaxed) == FREE && self.take_from(FREE, engine);
-        let is_inherited = !is_taken && self.wait(engine);
+    pub(super) fn lock(&self, locker: Locker) -> SpinGuard<'_> {
+        let is_taken = self.next.load(Relaxed) == FREE && self.take_from(FREE, locker);
+        let is_inherited = !is_taken && self.wait(locker);
         SpinGuard { lock: self, is_inherited }
     }
 
     /// Acquires the release of the last guard's drop.
     #[inline(always)]
-    fn take_from(&self, holder: u32, engine: &Engine) -> bool {
-        self.holder.compare_exchange(holder, engine.rank() + 1, Acquire, Relaxed).is_ok()
+    fn take_from(&self, holder: u32, locker: Locker) -> bool {
+        self.holder.compare_exchange(holder, locker.position + 1, Acquire, Relaxed).is_ok()
     }
 
     /// Returns whether it was taken from a lost holder. This runs no waker.
     #[cold]
-    fn wait(&self, engine: &Engine) -> bool {
-        let (own, mut backoff) = (engine.rank() + 1, Backoff::default());
+    fn wait(&self, locker: Locker) -> bool {
+        let (own, mut backoff) = (locker.position + 1, Backoff::default());
         let replace_next = |old, new| _ = self.next.compare_exchange(old, new, Relaxed, Relaxed);
         loop {
             let is_tick = backoff.pause();
             if is_tick {
-                engine.check_failures();
+                locker.engine.check_failures();
             }
-            let is_void = |who| who == FREE || is_tick && engine.departures.of(who - 1).is_some();
+            let is_void = |who| who == FREE || is_tick && locker.has_departed(who as usize - 1);
             let (holder, next) = (self.holder.load(Relaxed), self.next.load(Relaxed));
             let may_take = next == own || is_void(next);
-            if may_take && is_void(holder) && self.take_from(holder, engine) {
+            if may_take && is_void(holder) && self.take_from(holder, locker) {
                 replace_next(next, FREE);
                 return holder != FREE;
             }

@@ -9,7 +9,7 @@ use rustix::event::{EventfdFlags, PollFd, Timespec, eventfd, poll};
 use rustix::io::Errno;
 
 /// Why a job failed.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Failure {
     pub(crate) status: u8,
     /// `None` if there is nothing for the launcher to add.

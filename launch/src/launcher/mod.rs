@@ -3,6 +3,7 @@
 mod events;
 mod group;
 mod input;
+mod jobs;
 mod output;
 mod program;
 mod supervisor;
@@ -14,13 +15,15 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
 use crate::error::{Context, Error};
+use crate::pmi::{Server, Spawn};
 use crate::signals::Signals;
 use crate::topology::Binding;
 use events::{Failure, Notifier};
 use group::Group;
+pub(crate) use jobs::{Jobs, Place};
 use output::Forwarder;
 pub use output::{Pattern, Route, Routes};
 pub use program::Program;
@@ -63,6 +66,10 @@ pub struct Launch {
     output: Output,
     routes: Routes,
     time_limit: Option<Duration>,
+    /// Is given each program that a rank spawns.
+    prepare_spawned: fn(&mut Program),
+    /// Of a spawned job.
+    parent: Option<String>,
 }
 
 impl Launch {
@@ -80,6 +87,8 @@ impl Launch {
             output: Output::Lines,
             routes: Routes::default(),
             time_limit: None,
+            prepare_spawned: |_| {},
+            parent: None,
         }
     }
 
@@ -147,8 +156,35 @@ impl Launch {
         Self { time_limit: Some(limit), ..self }
     }
 
-    /// Runs the job to its end, and leaves none of its processes.
+    /// Sets what may change each program that a rank spawns.
+    pub fn prepare_spawned(self, prepare_spawned: fn(&mut Program)) -> Self {
+        Self { prepare_spawned, ..self }
+    }
+
+    /// Runs the job and those that it spawns to their end, and leaves none of their processes.
     pub fn run(&self) -> Result<Outcome, Error> {
+        let place = Jobs::begin(self.clone());
+        let ended = self.run_at(&place).inspect_err(|_| place.jobs.end_all(Signal::TERM));
+        place.jobs.await_spawned_jobs();
+        place.jobs.record(ended?);
+        Ok(place.jobs.outcome())
+    }
+
+    /// The spawned job with this number. Its ranks are not bound, since the CPUs are shared out.
+    fn for_spawn(&self, Spawn { parent, commands }: Spawn, number: u32) -> Self {
+        let mut programs = Vec::from_iter(commands.into_iter().map(Program::of));
+        programs.iter_mut().for_each(self.prepare_spawned);
+        let (keep_going, output, routes) =
+            (self.keep_going, self.output, self.routes.for_job(number));
+        let like_this = Self { programs, keep_going, output, routes, ..Self::new("", 1) };
+        Self { parent: Some(parent), ..like_this }
+            .bind(false)
+            .input_rank(None)
+            .env("PMI_SPAWNED", "1")
+    }
+
+    /// Returns how this job ended, which is status 0 if nothing failed.
+    fn run_at(&self, place: &Place) -> Result<Failure, Error> {
         let size = self.check()?;
         let deadline = self.time_limit.and_then(|limit| Instant::now().checked_add(limit));
         let cpus = self.binding.cpus(size as usize)?;
@@ -157,8 +193,9 @@ impl Launch {
         let mut forwarder = Forwarder::new(size, &self.routes, is_captured, notifier.clone())?;
         let signals = self.take_signals.then(Signals::take).transpose().cannot("take signals")?;
         let group = Group::new().cannot("make a process group")?;
+        let server = Server::new(self.keep_going, place.jobs.names.clone(), self.parent.clone());
         let mut supervisor =
-            Supervisor::new(group, signals, notifier.clone(), self.keep_going, deadline);
+            Supervisor::new(place.clone(), group, server, signals, notifier.clone(), deadline);
 
         let programs = self.programs.iter().zip(0..);
         let programs = programs.flat_map(|it| std::iter::repeat_n(it, it.0.ranks as usize));
@@ -177,11 +214,9 @@ impl Launch {
         let pipes = forwarder.pipes().cloned().collect();
         let forwarding = forwarder.start().cannot("forward the ranks' output")?;
         let ended = supervisor.run(pipes).cannot("watch the ranks")?;
-        let output = forwarding.finish();
+        place.jobs.capture(&forwarding.finish());
         // Writing can fail after the last rank has exited.
-        let Failure { status, message } =
-            notifier.failure().filter(|_| ended.status == 0).unwrap_or(ended);
-        Ok(Outcome { status, failure: message, output })
+        Ok(notifier.failure().filter(|_| ended.status == 0).unwrap_or(ended))
     }
 
     /// Refuses a job that cannot start, and returns its number of ranks.
@@ -190,7 +225,8 @@ impl Launch {
             return Err(Error::new("a job needs at least one rank"));
         }
         let size: u64 = self.programs.iter().map(|program| u64::from(program.ranks)).sum();
-        let mut named = self.input_rank.into_iter().chain(self.routes.only_rank);
+        let only_rank = self.routes.only_rank.filter(|_| self.parent.is_none());
+        let mut named = self.input_rank.into_iter().chain(only_rank);
         if let Some(rank) = named.find(|&rank| u64::from(rank) >= size) {
             return Err(Error::new(format!("a job of {size} ranks has no rank {rank}")));
         }

@@ -4,16 +4,17 @@ use std::env;
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Signal, getpid, getppid};
 use rustix::thread::sched_setaffinity;
 
-use crate::pmi::IDENTITY;
+use crate::pmi::{self, IDENTITY};
 use crate::signals;
 use crate::topology::cpu_set;
 
@@ -29,6 +30,12 @@ const OPEN_MPI_IDENTITY: [&str; 2] = ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_S
 /// Without these, runtimes that bypass C's `stdout` would lose buffered lines in a crash.
 const UNBUFFERED: [(&str, &str); 2] =
     [("GFORTRAN_UNBUFFERED_PRECONNECTED", "y"), ("PYTHONUNBUFFERED", "1")];
+
+/// The variables that would tell a rank that it belongs to the job around its launcher.
+fn outer_job() -> impl Iterator<Item = &'static str> {
+    let of_pmi = IDENTITY.into_iter().filter(|name| name.starts_with("PMI"));
+    of_pmi.chain(OPEN_MPI_IDENTITY).chain(["PMI_SPAWNED"])
+}
 
 /// A program, and the consecutive ranks that run it.
 #[derive(Debug, Clone, Default)]
@@ -48,6 +55,36 @@ pub struct Program {
 }
 
 impl Program {
+    /// A spawned program. The variables that tell its parent who it is are left out.
+    pub(crate) fn of(command: pmi::Command) -> Self {
+        let pmi::Command { name, path, arguments, ranks, directory, environment, .. } = command;
+        let of_a_rank = [&RANK_VARIABLES[..], &SIZE_VARIABLES, &["PWD"]].concat();
+        let of_a_rank = Vec::from_iter(of_a_rank.into_iter().chain(outer_job()));
+        let kept =
+            environment.into_iter().filter(|(name, _)| of_a_rank.iter().all(|it| it != name));
+        let environment = kept.map(|(name, value)| (name, Some(value))).collect();
+        let (path, directory) = (Some(path), Some(directory));
+        Self { name, path, arguments, ranks, directory, clears_environment: true, environment }
+    }
+
+    /// The file that the name stands for. This searches `folders`, then `PATH`, and last the ranks'
+    /// working directory, as Open MPI does. Relative paths start from that directory.
+    pub fn find(&self, folders: &[PathBuf]) -> Option<PathBuf> {
+        let directory = self.directory.as_deref().unwrap_or(Path::new(""));
+        if self.name.as_encoded_bytes().contains(&b'/') {
+            return Some(directory.join(&self.name)).filter(|path| path.exists());
+        }
+        let path = self.variable("PATH").or_else(|| env::var_os("PATH"));
+        let path = path.unwrap_or_else(|| "/usr/bin:/bin".into());
+        let folders = folders.iter().cloned().chain(env::split_paths(&path)).chain([".".into()]);
+        let mut paths = folders.map(|folder| directory.join(folder).join(&self.name));
+        paths.find(|path| Self::is_executable(path))
+    }
+
+    pub(crate) fn is_executable(path: &Path) -> bool {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    }
+
     /// The value that the program's ranks get for a variable, unless the launcher sets it itself.
     pub fn variable(&self, name: &str) -> Option<OsString> {
         match self.environment.iter().rfind(|(other, _)| other == name) {
@@ -66,8 +103,7 @@ impl Program {
         if let Some(directory) = &self.directory {
             command.current_dir(directory).env("PWD", directory);
         }
-        let outer_job = IDENTITY.iter().filter(|name| name.starts_with("PMI"));
-        for name in outer_job.chain(&OPEN_MPI_IDENTITY) {
+        for name in outer_job() {
             command.env_remove(name);
         }
         command.env("PMI_FD", socket.as_raw_fd().to_string());

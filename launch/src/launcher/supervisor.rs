@@ -6,16 +6,18 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use rustix::process::{getpgid, getpid, kill_process, waitid, waitpid};
 
 use super::events::{Failure, Notifier, poll_until};
 use super::group::Group;
-use crate::pmi::{Fatal, Server};
+use super::jobs::{FIRST, Place};
+use crate::pmi::{Fatal, Server, Spawner};
 use crate::signals::{self, Signals};
 use crate::topology::host_name;
 
@@ -42,15 +44,19 @@ enum Phase {
     Killed,
 }
 
+/// Who asked for a spawn, its parent, and why it failed.
+type FailedSpawn = (Spawner, String, String);
+
 pub(super) struct Supervisor {
+    place: Place,
+    failed_spawns: (Sender<FailedSpawn>, Receiver<FailedSpawn>),
     group: Group,
     signals: Option<Signals>,
     server: Server,
     /// `None` once reaped.
     ranks: Vec<Option<Child>>,
-    /// Woken when a rank has exited, or its output cannot be written.
+    /// Woken when a rank has exited, its output cannot be written, or another job has news.
     notifier: Notifier,
-    keep_going: bool,
     time_limit: Option<Instant>,
     phase: Phase,
     first_failure: Option<Failure>,
@@ -58,24 +64,26 @@ pub(super) struct Supervisor {
 
 impl Supervisor {
     pub(super) fn new(
+        place: Place,
         group: Group,
+        server: Server,
         signals: Option<Signals>,
         notifier: Notifier,
-        keep_going: bool,
         time_limit: Option<Instant>,
     ) -> Self {
-        let (server, ranks, first_failure) = (Server::new(keep_going), Vec::new(), None);
-        let phase = Phase::Running;
+        place.set_notifier(notifier.clone());
+        place.set_group(Pid::from_raw(group.id()));
         Self {
+            place,
+            failed_spawns: channel(),
             group,
             signals,
             server,
-            ranks,
+            ranks: Vec::new(),
             notifier,
-            keep_going,
             time_limit,
-            phase,
-            first_failure,
+            phase: Phase::Running,
+            first_failure: None,
         }
     }
 
@@ -100,6 +108,7 @@ impl Supervisor {
     /// Returns how the job ended, which is status 0 if nothing failed. `pipes` are the read ends of
     /// the ranks' output.
     pub(super) fn run(mut self, mut pipes: Vec<Arc<OwnedFd>>) -> io::Result<Failure> {
+        self.notifier.wake(); // it may have been told to end already
         while self.ranks.iter().any(Option::is_some) {
             self.step(&mut Vec::new(), self.deadline())?;
             self.check_fence();
@@ -116,7 +125,13 @@ impl Supervisor {
             }
             self.step(&mut pipes, Some(deadline))?;
         }
-        Ok(self.first_failure.take().unwrap_or(Failure { status: 0, message: None }))
+        while self.place.number == FIRST && self.place.jobs.has_spawned_jobs() {
+            self.step(&mut Vec::new(), self.time_limit)?;
+            if self.time_limit.is_some_and(|limit| Instant::now() >= limit) {
+                self.time_out("spawned jobs".into());
+            }
+        }
+        Ok(self.first_failure.take().unwrap_or_default())
     }
 
     /// Sleeps until something happens, and handles it. Drops those `pipes` that have no writer.
@@ -144,13 +159,38 @@ impl Supervisor {
         requests.for_each(|(rank, _)| self.serve(rank));
         if let Some(Failure { status, message }) = self.notifier.failure() {
             self.record(status, message);
-            self.terminate(Signal::TERM);
+            self.place.jobs.end_all(Signal::TERM);
+        }
+        for (spawner, parent, cause) in self.failed_spawns.1.try_iter() {
+            self.server.announce_failed_spawn(spawner, &parent, &cause);
+        }
+        if let Some(signal) = self.place.ending() {
+            // The deaths that follow are no failures of their own.
+            self.first_failure.get_or_insert_default();
+            self.terminate(signal);
         }
         Ok(())
     }
 
     fn serve(&mut self, rank: usize) {
-        match self.server.serve(rank) {
+        let was_connected = self.server.is_connected(rank);
+        let served = self.server.serve(rank);
+        if self.server.is_connected(rank) != was_connected {
+            self.place.set_connected((0..self.ranks.len()).any(|it| self.server.is_connected(it)));
+            if self.first_failure.is_none() && self.server.have_all_connected() {
+                self.place.set_started();
+            }
+        }
+        for (spawner, spawn) in self.server.spawns.drain(..) {
+            let (failed, notifier) = (self.failed_spawns.0.clone(), self.notifier.clone());
+            let parent = spawn.parent.clone();
+            self.place.spawn(spawn, move |cause| {
+                // If this job has ended, nobody is waiting.
+                let _ = cause.map(|cause| failed.send((spawner, parent.clone(), cause)));
+                notifier.wake();
+            });
+        }
+        match served {
             Ok(()) => return,
             Err(Fatal::Abort(status)) => self.record(status, None),
             Err(Fatal::Violation(what)) => self.record(1, Some(about_rank(rank, &what))),
@@ -161,13 +201,20 @@ impl Supervisor {
     fn reap(&mut self) -> io::Result<()> {
         for rank in 0..self.ranks.len() {
             let Some(child) = &mut self.ranks[rank] else { continue };
-            if let Some(status) = child.try_wait()? {
+            let ended = match child.try_wait() {
+                // A program that runs this launcher itself may have taken the status.
+                Err(error) if Errno::from_io_error(&error) == Some(Errno::CHILD) => {
+                    Some(ExitStatus::default())
+                }
+                other => other?,
+            };
+            if let Some(status) = ended {
                 self.ranks[rank] = None;
                 self.serve(rank);
                 self.handle_exit(rank, status);
             }
         }
-        if getpid().is_init() {
+        if self.place.number == FIRST && getpid().is_init() {
             self.reap_orphans();
         }
         Ok(())
@@ -184,16 +231,20 @@ impl Supervisor {
     }
 
     fn handle_exit(&mut self, rank: usize, exit: ExitStatus) {
+        let has_started = self.place.has_started();
         let (status, what) = match (exit.signal(), exit.code().unwrap_or(0) as u8) {
             (Some(signal), _) => {
                 (128 + signal as u8, format!("was killed by {}", signals::describe(signal)))
             }
             (None, 0) if self.server.is_joined(rank) => (1, "exited without finalizing".into()),
-            (None, 0) => return,
+            (None, 0) if has_started => return,
             (None, status) => (status, format!("exited with status {status}")),
         };
-        self.record(status, Some(about_rank(rank, &what)));
-        if self.keep_going {
+        let when = if has_started { "" } else { " before it had started MPI" };
+        self.record(status, Some(about_rank(rank, &format!("{what}{when}"))));
+        if !has_started {
+            self.terminate(Signal::TERM);
+        } else if self.server.keep_going {
             if self.server.is_joined(rank) {
                 self.server.announce_death(rank, &format!("it {what} on {}", host_name()));
             }
@@ -229,13 +280,7 @@ impl Supervisor {
             return;
         }
         match self.phase {
-            Phase::Running => {
-                // The time limit is reported in place of a death that the job was meant to survive.
-                let left: Vec<_> = self.living().collect();
-                let message = format!("the time limit passed with ranks {left:?} still running");
-                self.first_failure = Some(Failure { status: TIMED_OUT, message: Some(message) });
-                self.terminate(Signal::TERM);
-            }
+            Phase::Running => self.time_out(format!("ranks {:?}", Vec::from_iter(self.living()))),
             // Ranks that have finalized wait for no other, and may be writing their results.
             Phase::Failed { .. } if self.living().all(|rank| self.server.has_finalized(rank)) => {
                 self.phase = Phase::Running;
@@ -248,28 +293,52 @@ impl Supervisor {
         }
     }
 
+    /// The time limit is reported in place of a death that the job was meant to survive.
+    fn time_out(&mut self, left: String) {
+        let message = format!("the time limit passed with {left} still running");
+        self.time_limit = None;
+        self.place.jobs.overrule(Failure { status: TIMED_OUT, message: Some(message) });
+        self.place.jobs.end_all(Signal::TERM);
+    }
+
     fn forward(&mut self, signal: Signal) {
         match signal {
             Signal::CHILD => {}
-            Signal::USR1 | Signal::USR2 | Signal::CONT => self.signal(signal),
-            Signal::TSTP => {
+            Signal::USR1 | Signal::USR2 | Signal::CONT | Signal::TSTP => {
                 self.signal(signal);
-                let _ = kill_process(getpid(), Signal::STOP);
+                self.place.jobs.signal_spawned_jobs(signal);
+                if signal == Signal::TSTP {
+                    let _ = kill_process(getpid(), Signal::STOP);
+                }
             }
             _ => {
                 let message = format!("ended the job on {}", signals::describe(signal.as_raw()));
-                self.record(128 + signal.as_raw() as u8, Some(message));
-                self.terminate(signal);
+                self.place.jobs.record(Failure {
+                    status: 128 + signal.as_raw() as u8,
+                    message: Some(message),
+                });
+                self.place.jobs.end_all(signal);
             }
         }
     }
 
     fn record(&mut self, status: u8, message: Option<String>) {
-        self.first_failure.get_or_insert(Failure { status, message });
+        if self.first_failure.is_some() {
+            return;
+        }
+        let mut failure = Failure { status, message };
+        if self.place.has_started() {
+            if let (number @ 1.., Some(message)) = (self.place.number, &mut failure.message) {
+                *message = format!("in spawned job {number}, {message}");
+            }
+            self.place.jobs.record(failure.clone());
+        }
+        self.first_failure = Some(failure);
     }
 
     fn terminate(&mut self, signal: Signal) {
         if let Phase::Running | Phase::Failed { .. } = self.phase {
+            self.place.end_dependents();
             self.signal(signal);
             self.phase = Phase::Terminated { kill: Instant::now() + KILL_DELAY };
         }
@@ -296,6 +365,7 @@ impl Supervisor {
 
 impl Drop for Supervisor {
     fn drop(&mut self) {
+        self.place.set_group(None);
         self.signal(Signal::KILL);
         for rank in self.processes() {
             let _ = retry_on_intr(|| waitpid(Some(rank), WaitOptions::empty()));

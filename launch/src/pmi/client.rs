@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use rustix::process::Pid;
 
+use super::dynamic::Launcher;
 use crate::error::Error;
 
 /// A rank that has left the job.
@@ -32,6 +33,8 @@ pub(super) trait Client: Send {
     fn news(&mut self) -> News;
     fn abort(&mut self, status: u8);
     fn finish(&mut self) -> Result<(), Error>;
+    /// `None` for a process that no launcher started.
+    fn launcher(&mut self) -> Option<&mut dyn Launcher>;
     /// A new client, once this one has finished.
     fn reconnect(&self) -> Result<(Box<dyn Client>, JobInfo), Error>;
 }

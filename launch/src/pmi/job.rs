@@ -4,6 +4,7 @@ use rustix::process::{Pid, getpid, getppid};
 
 use super::client::{Client, JobInfo, News};
 use super::detect::{self, Interface};
+use super::dynamic::Launcher;
 use super::wire::exit_status;
 use super::{pmi1, pmix, singleton, stdio};
 use crate::error::Error;
@@ -61,6 +62,10 @@ impl Job {
         self.info.appnum
     }
 
+    pub fn set_appnum(&mut self, appnum: u32) {
+        self.info.appnum = appnum;
+    }
+
     /// A number that ranks share if, and only if, the launcher put them on one host.
     pub fn host_of(&self, rank: u32) -> u32 {
         self.info.hosts[rank as usize]
@@ -77,6 +82,15 @@ impl Job {
     pub fn cpus(&self) -> usize {
         let starter = if self.size() > 1 { self.info.starter.or_else(getppid) } else { None };
         topology::cpus_shared_with(starter)
+    }
+
+    /// How many CPUs the launcher may use on this host.
+    pub(crate) fn launcher_cpus(&self) -> usize {
+        topology::cpus_shared_with(self.info.starter)
+    }
+
+    pub(crate) fn outside_launcher(&mut self) -> Option<&mut dyn Launcher> {
+        self.client.launcher()
     }
 
     /// Publishes a value under this rank, once for each key. Others can read it after a fence.

@@ -3,17 +3,34 @@
 //! Beyond PMI-1, a job that outlives its ranks says so at `init`. A client that then sends
 //! `swath_subscribe` is sent a `swath_death` for each dead rank. Swath's own client adds `swath=1`
 //! to `get_appnum`, which tells it from another MPI library.
+//!
+//! A spawn is requested by `swath_spawn_part`s and a `swath_spawn`, which have no reply. If it fails,
+//! the rank is sent a `swath_spawn_failed`. A rank says by `swath_connected` whether it is connected
+//! to another job.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::mem;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
-use super::wire::{MAPPING_KEY, Message, OWN_STORE, Parser, exit_status};
+use super::dynamic::Spawn;
+use super::names::Names;
+use super::wire::{MAPPING_KEY, Message, OWN_STORE, PARENT_KEY, Parser, exit_status};
+
+/// Bounds what a broken rank can make the launcher keep.
+const SPAWN_LIMIT: usize = 64 << 20;
+
+/// The rank that has asked for a spawn, and which of its programs.
+#[derive(Clone, Copy)]
+pub(crate) struct Spawner {
+    rank: usize,
+    program: u32,
+}
 
 /// A rank's reason to end the job.
 pub(crate) enum Fatal {
@@ -35,21 +52,31 @@ struct Connection {
     fencing: bool,
     subscribed: bool,
     is_swath: bool,
+    /// To another job: now, and at any time.
+    is_connected: bool,
+    has_connected: bool,
+    /// The parts of a spawn that have come.
+    spawn: Vec<u8>,
 }
 
 pub(crate) struct Server {
-    keep_going: bool,
+    pub(crate) keep_going: bool,
     connections: Vec<Connection>,
     values: HashMap<(u32, String), String>,
     /// Kept for ranks that subscribe later.
     deaths: Vec<String>,
     has_warned: bool,
+    names: Arc<Names>,
+    /// For the supervisor to take.
+    pub(crate) spawns: Vec<(Spawner, Spawn)>,
 }
 
 impl Server {
-    pub(crate) fn new(keep_going: bool) -> Self {
-        let (connections, values, deaths, has_warned) = Default::default();
-        Self { keep_going, connections, values, deaths, has_warned }
+    /// A spawned job has a `parent`, which the first program of each rank gets.
+    pub(crate) fn new(keep_going: bool, names: Arc<Names>, parent: Option<String>) -> Self {
+        let (connections, deaths, has_warned, spawns) = Default::default();
+        let values = parent.map(|parent| ((1, PARENT_KEY.into()), parent)).into_iter().collect();
+        Self { keep_going, connections, values, deaths, has_warned, names, spawns }
     }
 
     pub(crate) fn add(&mut self, socket: UnixStream, appnum: u32) {
@@ -70,6 +97,23 @@ impl Server {
 
     pub(crate) fn has_finalized(&self, rank: usize) -> bool {
         self.connections[rank].programs > 0 && !self.is_joined(rank)
+    }
+
+    /// Whether the rank is connected to another job, or was when it died.
+    pub(crate) fn is_connected(&self, rank: usize) -> bool {
+        self.connections[rank].is_connected
+    }
+
+    pub(crate) fn have_all_connected(&self) -> bool {
+        self.connections.iter().all(|connection| connection.has_connected)
+    }
+
+    pub(crate) fn announce_failed_spawn(&mut self, to: Spawner, parent: &str, cause: &str) {
+        let connection = &mut self.connections[to.rank];
+        if connection.joined && connection.programs == to.program {
+            connection
+                .send(&format!("swath_spawn_failed parent={parent} cause={}", hex::encode(cause)));
+        }
     }
 
     /// The ranks that others are waiting for at a fence.
@@ -112,6 +156,7 @@ impl Server {
                  It may be linked statically: rebuild it with Swath's mpicc."
             );
         }
+        let service = request.field("service").unwrap_or_default();
         let reply = match (request.command(), request.field("key"), request.field("value")) {
             ("init", ..) if connection.joined => {
                 return Err(Fatal::Violation("started twice without finalizing".into()));
@@ -146,6 +191,33 @@ impl Server {
                 connection.subscribed = true;
                 self.deaths.iter().for_each(|news| connection.send(news));
                 return Ok(());
+            }
+            ("swath_spawn_part", ..) if connection.spawn.len() < SPAWN_LIMIT => {
+                let part = request.field("bytes").and_then(|part| hex::decode(part).ok());
+                connection.spawn.extend(part.unwrap_or_default());
+                return Ok(());
+            }
+            ("swath_spawn", ..) => {
+                let spawn = Spawn::decode(&mem::take(&mut connection.spawn));
+                let spawn = spawn.ok_or(Fatal::Violation("sent a malformed spawn".into()))?;
+                self.spawns.push((Spawner { rank, program: store }, spawn));
+                return Ok(());
+            }
+            ("swath_connected", ..) => {
+                connection.is_connected = request.number("is") == Some(true);
+                connection.has_connected |= connection.is_connected;
+                "swath_connected_ack".into()
+            }
+            ("publish_name", ..) => {
+                let port = request.field("port").unwrap_or_default();
+                format!("publish_result rc={}", u8::from(!self.names.publish(service, port)))
+            }
+            ("lookup_name", ..) => match self.names.look_up(service) {
+                Some(port) => format!("lookup_result rc=0 port={port}"),
+                None => "lookup_result rc=1".into(),
+            },
+            ("unpublish_name", ..) => {
+                format!("unpublish_result rc={}", u8::from(!self.names.unpublish(service)))
             }
             ("finalize", ..) => {
                 (connection.joined, connection.subscribed) = (false, false);

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::client::{Client, JobInfo, News, missing};
+use super::dynamic::Launcher;
 use crate::error::Error;
 
 #[derive(Default)]
@@ -34,6 +35,10 @@ impl Client for Singleton {
 
     fn finish(&mut self) -> Result<(), Error> {
         Ok(())
+    }
+
+    fn launcher(&mut self) -> Option<&mut dyn Launcher> {
+        None
     }
 
     fn reconnect(&self) -> Result<(Box<dyn Client>, JobInfo), Error> {

@@ -9,6 +9,9 @@ const LINE_LIMIT: usize = 64 << 10;
 /// The key under which a launcher publishes its map of ranks to hosts.
 pub(super) const MAPPING_KEY: &str = "PMI_process_mapping";
 
+/// The key under which a spawned job finds its parent.
+pub(super) const PARENT_KEY: &str = "swath-parent";
+
 /// How the name of a store begins when the launcher is Swath's.
 pub(super) const OWN_STORE: &str = "swath_";
 
@@ -103,7 +106,7 @@ fn parse_blocks(mut text: &str, limit: usize) -> Option<Vec<u32>> {
 }
 
 /// The eight bits of an abort's code that a shell sees, without turning a failure into success.
-pub(super) fn exit_status(code: i32) -> u8 {
+pub fn exit_status(code: i32) -> u8 {
     (code as u8).max((code != 0).into())
 }
 

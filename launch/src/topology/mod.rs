@@ -8,12 +8,14 @@ mod devices;
 #[cfg(feature = "hwloc")]
 mod hwloc;
 mod levels;
+mod this_host;
 
 pub use binding::{Binding, Mapping, Objects, count_objects, restrict_to};
 pub use cpus::progress_cpu;
 pub(crate) use cpus::{cpu_set, cpus_shared_with};
 pub use devices::nearest_devices;
 pub use levels::Level;
+pub use this_host::ThisHost;
 
 /// This host's name, as the kernel has it.
 pub fn host_name() -> String {

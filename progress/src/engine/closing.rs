@@ -56,7 +56,7 @@ impl Engine {
         self.drain();
     }
 
-    /// Waits only for peers to poll, and for the receivers of sends that are to be delivered.
+    /// Waits only for peers to poll and, if it delivers, for receivers and for other jobs' partners.
     /// Afterwards no peer or device touches the program's memory. Returns the final counters.
     pub fn close(&self, unsent: Unsent) -> std::collections::BTreeMap<String, u64> {
         self.poll();
@@ -75,6 +75,9 @@ impl Engine {
         }
         self.on_all_lanes(Protocol::say_goodbye);
         self.until_all_lanes(|lane| lane.is_acknowledged());
+        if unsent == Unsent::Deliver {
+            self.await_partners();
+        }
         self.drain();
         self.stop_progress_thread();
         self.timer.stop();

@@ -3,6 +3,7 @@
 mod channel;
 mod closing;
 mod failures;
+mod other_jobs;
 mod polling;
 mod progress_thread;
 mod remote;

@@ -61,8 +61,16 @@ impl Protocol {
 
     /// Whether every peer on the network has all that we sent, or wants nothing more.
     pub(crate) fn is_acknowledged(&self) -> bool {
-        let mut remote = self.peers.all().filter(|peer| matches!(peer.route, Route::Network(_)));
-        remote.all(|peer| peer.said_goodbye || peer.unanswered_goodbyes == 0)
+        self.peers.known.iter().zip(self.peers.all()).all(|(&rank, peer)| {
+            !matches!(peer.route, Route::Network(_))
+                || peer.said_goodbye
+                || peer.unanswered_goodbyes == 0
+                || self.peers.job.services.is_disconnected(rank)
+        })
+    }
+
+    pub(crate) fn is_closing_or_gone(&self, rank: Rank) -> bool {
+        self.peers.find(rank).is_some_and(|peer| peer.said_goodbye || peer.is_gone())
     }
 
     pub(crate) fn is_drained(&self) -> bool {

@@ -19,6 +19,9 @@ use super::wire::{self, Malformed, control};
 
 /// The default budget of a lane, in bytes.
 pub const EAGER_BUDGET: usize = 32 << 20;
+/// What a process of another job starts with, beyond the budget. The two may differ in their
+/// budgets and their numbers of ranks, so this cannot follow from those.
+pub(super) const OTHER_JOB_SHARE: usize = 256 << 10;
 /// What keeping a message costs beside its payload.
 const MESSAGE_COST: usize = 128;
 /// Credit is returned once one part in this many of the sender's total has been consumed.
@@ -123,6 +126,7 @@ pub(super) struct Account {
     consumed: usize,
     /// Credit is returned when `consumed` reaches this.
     threshold: usize,
+    share: usize,
     /// What the sender has from the pool, beyond its share.
     loan: usize,
     /// It has used its credit since it was last checked for idleness.
@@ -133,7 +137,7 @@ pub(super) struct Account {
 
 impl Account {
     pub(super) fn new(share: usize) -> Self {
-        Self { threshold: share / RETURN_PARTS, ..Self::default() }
+        Self { threshold: share / RETURN_PARTS, share, ..Self::default() }
     }
 }
 
@@ -159,7 +163,7 @@ impl Pool {
         Self { share: size / ranks as usize, size, free: size, borrowers: VecDeque::new() }
     }
 
-    /// The credit that every sender starts with.
+    /// The credit that every rank of the job starts with.
     pub(super) fn share(&self) -> usize {
         self.share
     }
@@ -197,14 +201,14 @@ impl Pool {
     fn set_loan(&mut self, account: &mut Account, loan: usize) {
         self.free = self.free + account.loan - loan;
         account.loan = loan;
-        account.threshold = (self.share + loan) / RETURN_PARTS;
+        account.threshold = (account.share + loan) / RETURN_PARTS;
     }
 
     /// Grants `needed` or more, up to double what the sender has, or refuses.
     pub(super) fn on_request(&mut self, senders: &mut impl Senders, from: Rank, needed: usize) {
         let account = senders.account(from);
         let returned = self.settle(account);
-        let wanted = (self.share + account.loan).min(self.free / POOL_PARTS).max(needed);
+        let wanted = (account.share + account.loan).min(self.free / POOL_PARTS).max(needed);
         let is_fair = |left: usize| account.loan + wanted <= left.saturating_mul(LOAN_RATIO);
         let lent = if self.free.checked_sub(wanted).is_some_and(is_fair) { wanted } else { 0 };
         self.set_loan(account, account.loan + lent);

@@ -302,23 +302,26 @@ impl Protocol {
         if head.sender >= self.peers.job.ranks {
             return Err("its sender is not a rank of the job");
         }
-        let connection = match &mut self.peers.get(head.sender).route {
+        self.admit_packet(head.sender, head.number, frames)
+    }
+
+    #[inline(always)]
+    fn admit_packet(&mut self, from: Rank, number: u32, frames: &[u8]) -> Result<(), Malformed> {
+        let connection = match &mut self.peers.get(from).route {
             Route::Network(connection) => connection,
             Route::Left | Route::Lost => return Ok(()),
             _ => return Err("its sender does not use the network to reach us"),
         };
-        if !connection.admit(head.number, frames)? {
+        if !connection.admit(number, frames)? {
             return Ok(());
         }
         if !connection.is_introduced {
-            self.peers.mark_unflushed(head.sender);
+            self.peers.mark_unflushed(from);
         }
         self.insist_on_network(); // more packets may follow
-        self.dispatch_all(head.sender, frames);
-        while let Some(Some(frames)) =
-            self.peers.on_network(head.sender, |_, it| Ok(it.next_early()))
-        {
-            self.dispatch_all(head.sender, &frames);
+        self.dispatch_all(from, frames);
+        while let Some(Some(frames)) = self.peers.on_network(from, |_, it| Ok(it.next_early())) {
+            self.dispatch_all(from, &frames);
         }
         Ok(())
     }
@@ -341,6 +344,18 @@ impl Protocol {
 impl Events for Protocol {
     fn packet(&mut self, packet: &[u8]) {
         self.dispatch_packet(packet).unwrap_or_else(|cause| self.drop_malformed("a packet", cause));
+    }
+
+    /// The key and the sender in its head are those of the other job.
+    fn packet_from(&mut self, peer: Rank, packet: &[u8]) {
+        split_packet(packet)
+            .and_then(|(head, frames)| self.admit_packet(peer, head.number, frames))
+            .unwrap_or_else(|cause| self.drop_malformed("a packet of another job", cause));
+    }
+
+    /// With a route, it gets our goodbye.
+    fn peer_connected(&mut self, peer: Rank) {
+        self.peers.watch(peer);
     }
 
     fn read_ended(&mut self, token: u32, result: Result<(), Error>) {

@@ -40,11 +40,19 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub(super) fn new(job: &'static Setup, lane: usize, network: Option<Box<dyn Network>>) -> Self {
-        let payload_limit = network.as_ref().map_or(0, |it| it.packet_limit() - OVERHEAD);
         let mut demand = Demand::default();
         demand.may_skip = job.host.as_ref().is_some_and(|host| host.ranks().len() > 1);
-        let coalesces_bursts = network.as_ref().is_some_and(|it| it.gains_by_coalescing());
-        Self { network, payload_limit, coalesces_bursts, polls: 0, demand, lane, job }
+        let (payload_limit, coalesces_bursts, polls) = Default::default();
+        let mut new =
+            Self { network: None, payload_limit, coalesces_bursts, polls, demand, lane, job };
+        network.into_iter().for_each(|network| new.set_network(network));
+        new
+    }
+
+    pub(super) fn set_network(&mut self, network: Box<dyn Network>) {
+        self.payload_limit = network.packet_limit() - OVERHEAD;
+        self.coalesces_bursts = network.gains_by_coalescing();
+        self.network = Some(network);
     }
 
     /// The network, if it can be asked to reach the connection's peer now.

@@ -5,7 +5,7 @@ use swath_transport::shm::{BULK_BYTES, Piece, Sender};
 use swath_transport::{Error, Header, Rank};
 
 use super::connection::{Connection, append_head, append_payload};
-use super::credits::{Account, Senders};
+use super::credits::{Account, OTHER_JOB_SHARE, Senders};
 use super::endpoint::{Endpoint, Timing};
 use super::peer::{Peer, Route};
 use super::wire::Payload;
@@ -16,6 +16,7 @@ use crate::services::{Departure, Setup};
 const LOCAL_EAGER_LIMIT: usize = 16 << 10;
 
 pub(crate) struct Peers {
+    /// It grows when a process of another job is first named.
     by_rank: Vec<Option<Box<Peer>>>,
     /// The peers that have something to send.
     pub(super) unflushed: Vec<Rank>,
@@ -71,7 +72,7 @@ impl Peers {
     /// Opens a route to the peer if it is new.
     #[inline(always)]
     pub(super) fn get(&mut self, rank: Rank) -> &mut Peer {
-        if self.by_rank[rank as usize].is_none() {
+        if self.find(rank).is_none() {
             self.open(rank);
         }
         self.by_rank[rank as usize].as_mut().expect("it has been opened")
@@ -110,6 +111,25 @@ impl Peers {
             }
         };
         self.set_route(rank, route);
+        // Only a connection shows the loss of such a peer, and a flush makes one.
+        if job.is_of_other_job(rank) {
+            self.mark_unflushed(rank);
+        }
+    }
+
+    /// Replaces the lane's network, if it has one, by one that also reaches other jobs.
+    pub(crate) fn extend_network(
+        &mut self,
+        extend: impl FnOnce(Option<Box<dyn Network>>) -> Box<dyn Network>,
+    ) {
+        let network = extend(self.endpoint.network.take());
+        self.endpoint.set_network(network);
+        (self.may_fail, self.has_changed) = (true, true);
+    }
+
+    /// From now on, the departure of this peer is noticed.
+    pub(crate) fn watch(&mut self, rank: Rank) {
+        self.get(rank);
     }
 
     /// Returns the route that the peer had, if it is not new.
@@ -122,7 +142,10 @@ impl Peers {
             Route::Network(_) => self.endpoint.payload_limit,
             Route::Own | Route::Left | Route::Lost => LOCAL_EAGER_LIMIT,
         };
-        let peer = Peer::new(route, eager_limit, self.credit_share);
+        let share =
+            if self.job.is_of_other_job(rank) { OTHER_JOB_SHARE } else { self.credit_share };
+        let peer = Peer::new(route, eager_limit, share);
+        self.by_rank.resize_with(self.by_rank.len().max(rank as usize + 1), || None);
         self.by_rank[rank as usize] = Some(Box::new(peer));
         self.known.push(rank);
         None
@@ -148,7 +171,8 @@ impl Peers {
         rank: Rank,
         act: impl FnOnce(&mut Endpoint, &mut Connection) -> Result<T, Error>,
     ) -> Option<T> {
-        let Route::Network(connection) = &mut self.by_rank[rank as usize].as_mut()?.route else {
+        let Route::Network(connection) = &mut self.by_rank.get_mut(rank as usize)?.as_mut()?.route
+        else {
             return None;
         };
         let result = act(&mut self.endpoint, connection);

@@ -176,7 +176,7 @@ impl Protocol {
     ) {
         let Self { peers, completions, remote: accesses, .. } = self;
         let peer = request.operation().destination();
-        if !matches!(peers.get(peer).route, Route::Network(_)) {
+        if !matches!(peers.get(peer).route, Route::Network(_)) || peers.job.is_of_other_job(peer) {
             return completions.end(request, Ending::Cancelled);
         }
         let number = accesses.all.insert(Access { request, direction, remote, bounce: None });

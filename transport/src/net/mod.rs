@@ -4,6 +4,7 @@
 //! failed. The engine numbers packets, names their sender and checks the job key, so an endpoint
 //! need not know who sent what it receives. No call blocks, and one thread calls at a time.
 
+pub mod jobs;
 pub mod keepalive;
 mod ofi;
 mod path_settings;
@@ -184,6 +185,14 @@ pub trait Network: Send {
 pub trait Events {
     /// The bytes are untrusted, and have no particular alignment.
     fn packet(&mut self, packet: &[u8]);
+
+    /// The same from a process of another job, which has proved who it is.
+    fn packet_from(&mut self, _peer: Rank, packet: &[u8]) {
+        self.packet(packet);
+    }
+
+    /// A process of another job now has a connection to this one.
+    fn peer_connected(&mut self, _peer: Rank) {}
 
     /// The device will not touch the memory of the read, or of the [`RemoteAccess`], again.
     fn read_ended(&mut self, token: u32, result: Result<(), Error>);

@@ -227,6 +227,10 @@ const JOB: &[Flag] = &[
         "When a rank dies, tell the others and let them live",
         |job, _| assign(&mut job.keep_going, true),
     ),
+    flag("usize", "N", "How many processes can run, spawned ones included", |job, values| {
+        let size = count(&values[0])?.to_string();
+        job.global.environment.set("MPIEXEC_UNIVERSE_SIZE".as_ref(), Some(size.as_ref()))
+    }),
     flag(
         "mca gmca omca prtemca pmixmca gpmixmca",
         "PARAMETER VALUE",

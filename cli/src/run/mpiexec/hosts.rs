@@ -1,13 +1,11 @@
 //! Host lists and host files. They may name only this host, and give it a number of slots.
-//!
-//! A name is judged by what this host knows of itself. No name server or other host is asked.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
-use std::net::IpAddr;
 use std::{env, fs};
 
 use swath_launch::host_name;
+use swath_launch::topology::ThisHost;
 
 use super::placement::Placement;
 use super::values::{Result, count, items, keyword, lines_of};
@@ -88,7 +86,7 @@ impl Hosts {
             |text: &str, mark| text.split(mark).map(str::trim).collect::<Vec<_>>().join(mark);
         let entry = close_up(&close_up(entry, "="), ":");
         let mut words = entry.split_whitespace();
-        let (name, slots) = split_slots(words.next().unwrap_or_default());
+        let (name, slots) = ThisHost::split_slots(words.next().unwrap_or_default());
         if !self.this_host.get_or_insert_with(ThisHost::describe).is_named(name) {
             return Err(format!(
                 "{name:?} is not this host, {}, and this mpiexec starts ranks on no other. \
@@ -115,54 +113,6 @@ impl Hosts {
     }
 }
 
-/// An IPv6 address needs brackets before a number of slots.
-fn split_slots(word: &str) -> (&str, Option<&str>) {
-    let is_address = word.parse::<IpAddr>().is_ok() || word.ends_with(']');
-    let split = word.rsplit_once(':').filter(|_| !is_address);
-    let (name, slots) = split.map_or((word, None), |(name, slots)| (name, Some(slots)));
-    (name.trim_matches(['[', ']']), slots)
-}
-
-/// This host's names, in lower case, and its addresses.
-struct ThisHost {
-    names: Vec<String>,
-    addresses: Vec<IpAddr>,
-}
-
-impl ThisHost {
-    fn describe() -> Self {
-        let interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-        let addresses = interfaces.iter().map(if_addrs::Interface::ip).collect();
-        let read = |path| fs::read_to_string(path).unwrap_or_default();
-        Self::new(&host_name(), addresses, &read("/etc/hosts"), &read("/etc/resolv.conf"))
-    }
-
-    fn new(name: &str, addresses: Vec<IpAddr>, hosts: &str, resolver: &str) -> Self {
-        let short = name.split('.').next().unwrap_or(name);
-        let names = [name, short, "localhost", "localhost.localdomain"].map(keyword).into();
-        let mut host = Self { names, addresses };
-        for line in hosts.lines().chain(resolver.lines()) {
-            let mut words = line.split('#').next().unwrap_or_default().split_whitespace();
-            match words.next() {
-                Some("search" | "domain") => {
-                    host.names.extend(words.map(|domain| keyword(format!("{short}.{domain}"))));
-                }
-                Some(address) if host.has_address(address) => host.names.extend(words.map(keyword)),
-                _ => {}
-            }
-        }
-        host
-    }
-
-    fn has_address(&self, text: &str) -> bool {
-        text.parse().is_ok_and(|it: IpAddr| it.is_loopback() || self.addresses.contains(&it))
-    }
-
-    fn is_named(&self, name: &str) -> bool {
-        self.has_address(name) || self.names.iter().any(|own| own == name.trim_end_matches('.'))
-    }
-}
-
 /// How many nodes Slurm, Grid Engine, PBS or LSF has allocated to the job that runs this command.
 pub(super) fn allocated_nodes() -> Option<usize> {
     let count = |name| env::var(name).ok()?.trim().parse().ok();
@@ -172,23 +122,4 @@ pub(super) fn allocated_nodes() -> Option<usize> {
     };
     let counted = ["SLURM_JOB_NUM_NODES", "NHOSTS"].into_iter().find_map(count);
     counted.or_else(|| ["PBS_NODEFILE", "LSB_DJOB_HOSTFILE"].into_iter().find_map(listed))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_host_knows_its_own_names_and_no_others() {
-        let hosts = "192.0.2.1 Head head-ib # node9\n192.0.2.2 node2\n127.0.1.1 laptop\n";
-        let resolver = "nameserver 192.0.2.1\nsearch lab.example\n";
-        let host = ThisHost::new("Node1", vec!["192.0.2.1".parse().unwrap()], hosts, resolver);
-        for own in ["node1", "node1.lab.example.", "head", "head-ib", "laptop", "192.0.2.1", "::1"]
-        {
-            assert!(host.is_named(own), "{own}");
-        }
-        for other in ["node2", "node9", "node10", "node1.other.example", "192.0.2.2", ""] {
-            assert!(!host.is_named(other), "{other}");
-        }
-    }
 }

@@ -17,7 +17,7 @@ use std::io::{self, Write};
 use swath_launch::topology::Binding;
 use swath_launch::{Launch, Program, host_name};
 
-use super::{HwlocPlugins, executable, launch_of, report, say};
+use super::{HwlocPlugins, launch_of, report, say};
 use command_line::Parsed;
 use request::{Request, Segment};
 use values::Result;
@@ -89,7 +89,7 @@ fn program(request: &Request, segment: &Segment) -> Result<Program> {
         ..Program::default()
     };
     environment::apply(&global.environment, &own.environment, &mut program);
-    program.path = executable::find(&program, &[&own.folders[..], &global.folders].concat());
+    program.path = program.find(&[&own.folders[..], &global.folders].concat());
     if program.path.is_none() {
         let from = program.directory.as_ref().map(|it| format!(" from {}", it.display()));
         let (name, from) = (name.display(), from.unwrap_or_default());

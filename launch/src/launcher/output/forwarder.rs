@@ -8,7 +8,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::process::Child;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -273,6 +273,9 @@ fn labelled(bytes: Vec<u8>, label: &[u8], is_continued: bool) -> Vec<u8> {
 
 /// Waits for room even if another program has made the descriptor nonblocking.
 fn write_all(sink: BorrowedFd, mut bytes: &[u8]) -> io::Result<()> {
+    // Each spawned job has a forwarder of its own, and lines must stay whole.
+    static WRITING: Mutex<()> = Mutex::new(());
+    let _writing = WRITING.lock().expect("not poisoned");
     while !bytes.is_empty() {
         match write(sink, bytes) {
             Err(Errno::AGAIN) => poll_until(&mut [PollFd::new(&sink, PollFlags::OUT)], None)?,

@@ -17,6 +17,18 @@ pub struct Routes {
     pub only_rank: Option<u32>,
 }
 
+impl Routes {
+    /// For the spawned job with this number, which must not overwrite the first one's files.
+    pub(crate) fn for_job(&self, number: u32) -> Self {
+        let mut routes = self.clone();
+        let files = routes.stdout.file.iter_mut().chain(&mut routes.stderr.file);
+        for Pattern { parts } in files.filter(|file| !file.parts[0].starts_with(b"/dev/")) {
+            parts.last_mut().expect("a pattern has a part").extend(format!(".job{number}").bytes());
+        }
+        routes
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Route {
     /// Written before each line.

@@ -32,7 +32,7 @@ impl Address {
 }
 
 /// Prefers the link that carries the messages, then the default route, then real hardware.
-pub(super) fn choose(one_host: bool, device: Option<&str>) -> Result<IpAddr, Error> {
+pub(crate) fn choose(one_host: bool, device: Option<&str>) -> Result<IpAddr, Error> {
     if one_host {
         return Ok(Ipv4Addr::LOCALHOST.into());
     }

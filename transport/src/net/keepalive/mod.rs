@@ -22,6 +22,7 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::address::Address;
+pub(super) use self::address::choose as choose_ip;
 use self::barrier::Barrier;
 use self::connection::Connection;
 pub use self::connection::Departure;
@@ -55,6 +56,12 @@ pub trait Directory {
     fn deaths(&mut self) -> Result<Vec<Rank>, Error>;
 }
 
+/// Each peer costs two descriptors, and the usual soft limit is 1,024.
+pub(super) fn raise_descriptor_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
 impl Keepalive {
     /// Listens on loopback in a job on one host, and else on the interface of `device`, which is
     /// an interface or an RDMA device. A cut link is reported within `timeout`.
@@ -68,9 +75,7 @@ impl Keepalive {
         let ip = address::choose(one_host, device)?;
         let port = Port::open(ip, host, Proofs::of(rank, key))
             .map_err(Error::during(&format!("cannot listen on {ip}")))?;
-        // Each peer costs two descriptors, and the usual soft limit is 1,024.
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+        raise_descriptor_limit();
 
         let (timeout, (watched, connections)) = (timeout.min(LONGEST_TIMEOUT), Default::default());
         Ok(Self { rank, ranks, key, timeout, port, watched, connections })

@@ -1,5 +1,8 @@
 //! The PMI-1 client, for `swath run`, Hydra and Slurm's pmi2 plugin, which speaks both versions.
 
+mod dynamic;
+
+use std::collections::HashMap;
 use std::os::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -8,6 +11,7 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use super::client::{Client, Departure, JobInfo, News, missing, number_hosts};
 use super::detect;
+use super::dynamic::Launcher;
 use super::wire::{MAPPING_KEY, Message, OWN_STORE, Parser, parse_mapping};
 use crate::error::{Context, Error};
 
@@ -24,6 +28,8 @@ struct Pmi1 {
     store: String,
     piece: usize,
     deaths: Vec<Departure>,
+    /// The cause of each, by its parent.
+    failed_spawns: HashMap<String, String>,
 }
 
 pub(super) fn connect(socket: RawFd) -> Result<(impl Client, JobInfo), Error> {
@@ -36,8 +42,8 @@ pub(super) fn connect(socket: RawFd) -> Result<(impl Client, JobInfo), Error> {
     fcntl_setfd(&socket, FdFlags::CLOEXEC).cannot("claim the launcher's socket")?;
     let starter = detect::peer_process(socket.as_fd());
 
-    let (parser, store, deaths) = Default::default();
-    let mut pmi = Pmi1 { socket, parser, rank, store, piece: PIECE_LIMIT, deaths };
+    let (parser, store, deaths, failed_spawns) = Default::default();
+    let mut pmi = Pmi1 { socket, parser, rank, store, piece: PIECE_LIMIT, deaths, failed_spawns };
     let welcome = pmi.require("init pmi_version=1 pmi_subversion=1", "response_to_init")?;
     let keeps_going = welcome.field("swath_keep_going").is_some();
     if keeps_going {
@@ -67,8 +73,10 @@ fn lost() -> Error {
 
 impl Pmi1 {
     fn send(&mut self, request: &str) -> Result<(), Error> {
-        let line = format!("cmd={request}\n");
-        let mut rest = line.as_bytes();
+        self.send_bytes(format!("cmd={request}\n").as_bytes())
+    }
+
+    fn send_bytes(&mut self, mut rest: &[u8]) -> Result<(), Error> {
         while !rest.is_empty() {
             let sent = retry_on_intr(|| send(&self.socket, rest, SendFlags::NOSIGNAL));
             rest = &rest[sent.map_err(|_| lost())?..];
@@ -76,14 +84,18 @@ impl Pmi1 {
         Ok(())
     }
 
-    /// The next reply if it has arrived. Reports of deaths are kept for `news`.
+    /// The next reply if it has arrived. Reports of deaths and of failed spawns are kept.
     fn try_receive(&mut self) -> Result<Option<Message>, Error> {
         loop {
             while let Some(message) = self.parser.next_message()? {
-                if message.command() != "swath_death" {
-                    return Ok(Some(message));
+                match message.command() {
+                    "swath_death" => self.deaths.extend(death(&message)),
+                    "swath_spawn_failed" => {
+                        let parent = message.field("parent").map(String::from);
+                        self.failed_spawns.extend(parent.zip(cause(&message)));
+                    }
+                    _ => return Ok(Some(message)),
                 }
-                self.deaths.extend(death(&message));
             }
             let mut bytes = [0; 2048];
             match retry_on_intr(|| recv(&self.socket, &mut bytes, RecvFlags::DONTWAIT)) {
@@ -101,6 +113,10 @@ impl Pmi1 {
 
     fn ask(&mut self, request: &str, expected: &str) -> Result<Message, Error> {
         self.send(request)?;
+        self.await_reply(request, expected)
+    }
+
+    fn await_reply(&mut self, request: &str, expected: &str) -> Result<Message, Error> {
         loop {
             self.wait(None);
             match self.try_receive()? {
@@ -129,9 +145,12 @@ impl Pmi1 {
     }
 }
 
+fn cause(message: &Message) -> Option<String> {
+    String::from_utf8(hex::decode(message.field("cause")?).ok()?).ok()
+}
+
 fn death(message: &Message) -> Option<Departure> {
-    let cause = String::from_utf8(hex::decode(message.field("cause")?).ok()?).ok()?;
-    Some(Departure { rank: message.number("rank")?, clean: false, cause })
+    Some(Departure { rank: message.number("rank")?, clean: false, cause: cause(message)? })
 }
 
 fn refusal(request: &str, reply: &Message) -> Error {
@@ -187,6 +206,10 @@ impl Client for Pmi1 {
 
     fn finish(&mut self) -> Result<(), Error> {
         self.require("finalize", "finalize_ack").map(drop)
+    }
+
+    fn launcher(&mut self) -> Option<&mut dyn Launcher> {
+        Some(self)
     }
 
     fn reconnect(&self) -> Result<(Box<dyn Client>, JobInfo), Error> {

@@ -2,6 +2,8 @@
 //! protocol, so this calls `libpmix`, loaded only for such a job. The declarations follow the
 //! PMIx standard's ABI.
 
+mod dynamic;
+
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{self, null, null_mut};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 
 use super::client::{Client, JobInfo, News, number_hosts};
+use super::dynamic::Launcher;
 use crate::error::{Context, Error};
 use crate::signals::with_all_blocked;
 
@@ -60,6 +63,15 @@ struct Info {
     value: Value,
 }
 
+impl Info {
+    /// `key` has fewer than 512 bytes.
+    fn new(key: &str, value: Value) -> Self {
+        let mut info = Self { key: [0; 512], flags: 0, value };
+        info.key[..key.len()].copy_from_slice(key.as_bytes());
+        info
+    }
+}
+
 const _: () = assert!(size_of::<Process>() == 260 && size_of::<Info>() == 552);
 
 type Opaque = *mut c_void;
@@ -85,6 +97,8 @@ macro_rules! functions {
         }
     };
 }
+
+use functions;
 
 functions! {
     init = PMIx_Init(*mut Process, *const Info, usize) -> c_int;
@@ -207,10 +221,7 @@ impl Client for Pmix {
 
     fn fence(&mut self) -> Result<(), Error> {
         // Each host's server collects the values, so a later get needs no other host to be alive.
-        const COLLECT: &[u8] = b"pmix.collect";
-        let value = Value { kind: BOOL, data: Data { flag: true } };
-        let mut collect = Info { key: [0; 512], flags: 0, value };
-        collect.key[..COLLECT.len()].copy_from_slice(COLLECT);
+        let collect = Info::new("pmix.collect", Value { kind: BOOL, data: Data { flag: true } });
         let everyone = Process { rank: RANK_WILDCARD, ..self.own };
         // SAFETY: the library is initialised.
         self.check(unsafe { (self.call.commit)() }, "publish values")?;
@@ -243,6 +254,10 @@ impl Client for Pmix {
     fn finish(&mut self) -> Result<(), Error> {
         // SAFETY: the library is initialised, and `Job` finishes once.
         self.check(unsafe { (self.call.finalize)(null(), 0) }, "leave the job")
+    }
+
+    fn launcher(&mut self) -> Option<&mut dyn Launcher> {
+        Some(self)
     }
 
     fn reconnect(&self) -> Result<(Box<dyn Client>, JobInfo), Error> {
