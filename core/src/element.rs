@@ -161,10 +161,12 @@ impl Field {
         Self { offset, raw_type: F::raw_type }
     }
 
+    /// The field's [`Element::PACKED_SIZE`].
     pub const fn packed_size<S, F: Element>(_: fn(&S) -> F) -> usize {
         F::PACKED_SIZE
     }
 
+    /// The field's [`Element::DENSE`].
     pub const fn is_dense<S, F: Element>(_: fn(&S) -> F) -> bool {
         F::DENSE
     }

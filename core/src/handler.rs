@@ -93,6 +93,7 @@ pub struct Reporter {
     pub(crate) session: OnceLock<SessionId>,
 }
 
+#[allow(missing_docs)]
 impl Reporter {
     pub(crate) fn new(noun: &'static str, name: &str, handler: ErrorHandler) -> Arc<Self> {
         let (name, handler) = (Mutex::new(name.to_owned()), Mutex::new(handler));

@@ -29,14 +29,21 @@
 //! | Write one file from all ranks | [`ParallelFile`] |
 //! | Test on several ranks | [`testing`] |
 
+// A module that is exempt has no public item but what `raw` exports.
+#![warn(missing_docs)]
+
 // The derive macro's paths start with the crate's name.
 extern crate self as swath;
 
+#[allow(missing_docs)]
 mod added_errors;
+#[allow(missing_docs)]
 mod attribute;
 mod buffer;
+#[allow(missing_docs)]
 mod collective;
 mod communicator;
+#[allow(missing_docs)]
 mod completion;
 mod datatype;
 mod dynamic;
@@ -44,7 +51,9 @@ mod element;
 mod error;
 mod fatal;
 mod handler;
+#[allow(missing_docs)]
 mod info;
+#[allow(missing_docs)]
 mod instance;
 mod io;
 mod latest;
@@ -53,11 +62,15 @@ mod p2p;
 pub mod raw;
 mod reduction;
 mod request;
+#[allow(missing_docs)]
 mod reserve;
+#[allow(missing_docs)]
 mod session;
+#[allow(missing_docs)]
 mod start;
 mod status;
 pub mod testing;
+#[allow(missing_docs)]
 mod tool;
 mod universe;
 #[cfg(feature = "serde")]

@@ -34,6 +34,11 @@ thread_local! {
 }
 
 /// A job for a test to run.
+///
+/// ```no_run
+/// let job = swath::testing::Ranks::new(4).env("SWATH_TRANSPORT", "ofi");
+/// job.run(|world| assert_eq!(world.size(), 4));
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Ranks {
@@ -44,6 +49,11 @@ pub struct Ranks {
 }
 
 /// How a job ended.
+///
+/// ```no_run
+/// let outcome = swath::testing::Ranks::new(2).outcome(|_| panic!("on purpose"));
+/// assert!(outcome.status == 101 && outcome.output.contains("on purpose"));
+/// ```
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Outcome {

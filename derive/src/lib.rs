@@ -1,5 +1,7 @@
 //! The derive macro behind `swath::Element`. Use it through the crate `swath`.
 
+#![warn(missing_docs)]
+
 use proc_macro::TokenStream;
 use quote::quote;
 use syn::{Data, DeriveInput, parse_macro_input, parse_quote};

@@ -1,7 +1,7 @@
 //! Rank 0 serves the other ranks under Tokio, with a task for each question.
 //!
-//! Requests are futures and a `RequestSet` is a stream, so they mix with Tokio's timers and
-//! sockets, and the runtime sleeps while there is nothing to do.
+//! Sends and receives are futures, so they mix with Tokio's timers and sockets, and the runtime
+//! sleeps while there is nothing to do.
 //!
 //! ```text
 //! cargo build --release --example tokio_server
@@ -12,27 +12,21 @@
 
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use swath::{Any, Communicator, RequestSet, Result};
+use swath::{Any, Communicator, Result, Status};
 use tokio::task::JoinSet;
 
 const SERVER: usize = 0;
-/// A question's tag comes back on its answer. This one says that the client has no more.
-const GOODBYE: u32 = 0;
 const QUESTIONS: u32 = 20;
 
+/// `None` says that the client has no more. A question's tag comes back on its answer.
+type Question = Option<String>;
+
 async fn serve(world: &Communicator) -> Result<()> {
-    let (mut clients, mut answering) = (RequestSet::new(), JoinSet::new());
-    for client in 1..world.size() {
-        clients.insert(client, world.start_receive(vec![0u64], client, Any)?)?;
-    }
-    while let Some(batch) = clients.next().await {
-        for (client, question) in batch {
-            if let Some(tag) = question.status()?.tag().filter(|&tag| tag != GOODBYE) {
-                let buffer = question.into_buffer();
-                answering.spawn(answer(world.clone(), client, tag, buffer[0]));
-                clients.insert(client, world.start_receive(buffer, client, Any)?)?;
-            }
+    let (mut clients, mut answering) = (world.size() - 1, JoinSet::new());
+    while clients > 0 {
+        match world.values().receive_async::<Question>(Any, Any).await? {
+            (Some(text), status) => _ = answering.spawn(answer(world.clone(), text, status)),
+            (None, _) => clients -= 1,
         }
     }
     let answered: Result<Vec<()>> = answering.join_all().await.into_iter().collect();
@@ -40,19 +34,17 @@ async fn serve(world: &Communicator) -> Result<()> {
     Ok(())
 }
 
-async fn answer(world: Communicator, client: usize, tag: u32, number: u64) -> Result<()> {
-    tokio::time::sleep(Duration::from_millis(number % 7)).await; // as if it asked a database
-    let (status, _buffer) = world.start_send(vec![number * number], client, tag)?.await;
-    status.map(drop)
+async fn answer(world: Communicator, text: String, question: Status) -> Result<()> {
+    let tag = question.tag().expect("a message has a tag");
+    tokio::time::sleep(Duration::from_millis(u64::from(tag) % 7)).await; // as if it asked a database
+    world.values().send_async(&text.to_uppercase(), question.source(), tag).await
 }
 
 async fn ask(world: Communicator, tag: u32) -> Result<()> {
-    let number = world.rank() as u64 * 1000 + u64::from(tag);
-    let reply = world.start_receive(vec![0u64], SERVER, tag)?;
-    world.start_send(vec![number], SERVER, tag)?.await.0?;
-    let (status, square) = reply.await;
-    status?;
-    assert_eq!(square, [number * number]);
+    let text = format!("question {tag} of rank {}", world.rank());
+    world.values().send_async(&Some(&text), SERVER, tag).await?;
+    let (answer, _) = world.values().receive_async::<String>(SERVER, tag).await?;
+    assert_eq!(answer, text.to_uppercase());
     Ok(())
 }
 
@@ -63,9 +55,9 @@ async fn main() -> Result<()> {
     if world.rank() == SERVER {
         return serve(world).await;
     }
-    let asking: JoinSet<_> = (1..=QUESTIONS).map(|tag| ask(world.clone(), tag)).collect();
+    let asking: JoinSet<_> = (0..QUESTIONS).map(|tag| ask(world.clone(), tag)).collect();
     asking.join_all().await.into_iter().collect::<Result<()>>()?;
-    world.send(&[0u64; 0], SERVER, GOODBYE)
+    world.values().send(&Question::None, SERVER, 0)
 }
 
 #[test]

@@ -3,6 +3,7 @@
 pub(crate) mod agreement;
 mod collectives;
 mod constructors;
+#[allow(missing_docs)]
 pub(crate) mod creation;
 pub(crate) mod graph;
 pub(crate) mod grid;

@@ -2,6 +2,7 @@
 
 pub(crate) mod address;
 mod async_probe;
+#[allow(missing_docs)]
 pub mod buffered;
 mod count;
 pub mod exchange;

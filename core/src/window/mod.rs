@@ -16,12 +16,15 @@
 //! | `communication`, `active_target`, `passive_target` | Its operations and its epochs |
 //! | `typed` | The Rust API |
 
+#[allow(missing_docs)]
 pub(crate) mod access;
+#[allow(missing_docs)]
 mod active_target;
 mod atomic;
 mod batch;
 mod blocks;
 mod communication;
+#[allow(missing_docs)]
 pub(crate) mod creation;
 mod effect;
 mod epochs;
@@ -29,11 +32,14 @@ mod exposed;
 mod hints;
 mod link;
 mod links;
+#[allow(missing_docs)]
 pub(crate) mod lock;
 mod member;
 #[cfg(test)]
 mod model;
+#[allow(missing_docs)]
 mod passive_target;
+#[allow(missing_docs)]
 pub(crate) mod raw_window;
 mod remote_locks;
 mod segment;

@@ -49,6 +49,13 @@ pub struct Window<T: Element> {
 /// by others after [`Epoch::flush`], or when the epoch has ended. A put or get that overlaps another
 /// rank's write gives unspecified values. The other operations are atomic for each number, and
 /// those of one rank take effect in order.
+///
+/// ```no_run
+/// fn read_row(epoch: &swath::Epoch<f64>, owner: usize, row: usize) -> swath::Result<[f64; 8]> {
+///     let mut values = [0.0; 8];
+///     epoch.get(&mut values, owner, 8 * row).map(|()| values)
+/// }
+/// ```
 #[derive(Debug)]
 pub struct Epoch<'window, T: Element>(&'window Window<T>);
 

@@ -9,30 +9,31 @@
 
 #![forbid(unsafe_code)]
 
-use swath::{Any, Communicator, RequestSet, Result};
+use std::ops::Range;
+
+use swath::{Communicator, RequestSet, Result};
 
 const MANAGER: usize = 0;
 const LIMIT: u64 = 1_000_000;
 const PRIMES_BELOW_LIMIT: u64 = 78_498;
 const TASK_LENGTH: u64 = 5_000;
 
+/// A task is a range of numbers, or `None` once there are no more.
 const TASK: u32 = 0;
 const ANSWER: u32 = 1;
-const STOP: u32 = 2;
 
 fn manage(world: &Communicator) -> Result<u64> {
-    let mut tasks = (0..LIMIT / TASK_LENGTH).map(|task| [task, task + 1].map(|n| n * TASK_LENGTH));
+    let mut tasks =
+        (0..LIMIT / TASK_LENGTH).map(|task| task * TASK_LENGTH..(task + 1) * TASK_LENGTH);
     let mut idle: Vec<usize> = (1..world.size()).collect();
     let (mut busy, mut answers) = (RequestSet::new(), Vec::new());
     let mut primes = 0;
     loop {
         for worker in idle.drain(..) {
-            match tasks.next() {
-                Some(task) => {
-                    busy.insert(worker, world.start_receive(vec![0u64], worker, ANSWER)?)?;
-                    world.send(&task, worker, TASK)?;
-                }
-                None => world.send(&[0u64; 0], worker, STOP)?,
+            let task = tasks.next();
+            world.values().send(&task, worker, TASK)?;
+            if task.is_some() {
+                busy.insert(worker, world.start_receive(vec![0u64], worker, ANSWER)?)?;
             }
         }
         if busy.wait_some(&mut answers)?.is_none() {
@@ -46,10 +47,9 @@ fn manage(world: &Communicator) -> Result<u64> {
 }
 
 fn work(world: &Communicator) -> Result<()> {
-    let mut task = [0u64; 2];
-    while world.receive(&mut task, MANAGER, Any)?.tag() == Some(TASK) {
-        let primes = (task[0]..task[1]).filter(|&number| is_prime(number)).count();
-        world.send(&[primes as u64], MANAGER, ANSWER)?;
+    while let (Some(task), _) = world.values().receive::<Option<Range<u64>>>(MANAGER, TASK)? {
+        let primes = task.filter(|&number| is_prime(number)).count() as u64;
+        world.send(&primes, MANAGER, ANSWER)?;
     }
     Ok(())
 }

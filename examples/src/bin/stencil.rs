@@ -1,6 +1,6 @@
 //! Heat spreads through a cube, which is split into a block for each rank.
 //!
-//! In each step, persistent requests move the faces of the blocks while the interiors are computed.
+//! In each step, a halo exchange moves the faces of the blocks while the interiors are computed.
 //! At the end, rank 0 collects the blocks and compares them with a serial run, bit for bit.
 //!
 //! Given a path, it goes on from the checkpoint there, if there is one, and leaves a new one. Any
@@ -14,15 +14,15 @@
 #![forbid(unsafe_code)]
 
 use std::array::from_fn;
-use std::ops::Range;
+use std::ops::{Index, Range};
 use std::path::Path;
 
-use swath::{Communicator, Datatype, Error, ErrorClass, Grid, ParallelFile, Request, Result};
+use swath::{Communicator, Datatype, Error, ErrorClass, Grid, Halo, ParallelFile, Result};
 
 const SIDE: usize = 64;
 const STEPS: u64 = 10;
-/// The faces use the tags below it.
-const BLOCK_TAG: u32 = 6;
+const FACE_TAG: u32 = 0;
+const BLOCK_TAG: u32 = 1;
 
 type Point = [usize; 3];
 type Area = [Range<usize>; 3];
@@ -65,6 +65,11 @@ impl Block {
         layer
     }
 
+    /// Where the cells of `area` lie in the block's array.
+    fn datatype(&self, area: Area) -> Result<Datatype<f64>> {
+        Datatype::element().subarray(self.size.map(|length| length + 2), area)
+    }
+
     fn strides(&self) -> Point {
         [(self.size[1] + 2) * (self.size[2] + 2), self.size[2] + 2, 1]
     }
@@ -78,72 +83,58 @@ impl Block {
         self.cells(area).map(|cell| self.now[cell])
     }
 
-    fn compute(&mut self, area: Area) {
-        let strides = self.strides();
-        for cell in self.cells(area) {
-            let around = strides.map(|stride| self.now[cell - stride] + self.now[cell + stride]);
-            self.next[cell] = 0.4 * self.now[cell] + 0.1 * around.iter().sum::<f64>();
-        }
+    /// Each side's layer that the neighbour needs, and its ghosts. The lower side of an axis is first.
+    fn faces(&self) -> impl Iterator<Item = (Area, Area)> {
+        self.size.into_iter().enumerate().flat_map(move |(axis, last)| {
+            [(1, 0), (last, last + 1)]
+                .map(|(edge, ghosts)| (self.layer(axis, edge), self.layer(axis, ghosts)))
+        })
     }
 
-    fn advance(&mut self) {
-        std::mem::swap(&mut self.now, &mut self.next);
-    }
-}
-
-/// One side of a block: the layer that the neighbour needs, and the ghosts that it provides.
-struct Face {
-    edge: Area,
-    ghosts: Area,
-}
-
-/// The six faces, and a send and a receive for each.
-#[derive(Default)]
-struct Halo {
-    faces: Vec<Face>,
-    sends: Vec<Request<Vec<f64>>>,
-    receives: Vec<Request<Vec<f64>>>,
-}
-
-impl Halo {
-    fn new(world: &Communicator, grid: &Grid, block: &Block) -> Result<Self> {
-        let mut halo = Self::default();
-        for (axis, last) in block.size.into_iter().enumerate() {
-            // At a wall the neighbour is `None`: its requests complete at once and move nothing.
-            let (below, above) = grid.shift(world.rank(), axis, 1)?;
-            for (neighbour, edge, ghosts) in [(below, 1, 0), (above, last, last + 1)] {
-                let (edge, ghosts) = (block.layer(axis, edge), block.layer(axis, ghosts));
-                let room = vec![0.0; points(edge.clone()).count()];
-                let tag = halo.faces.len() as u32;
-                let opposite = tag ^ 1;
-                halo.sends.push(world.persistent_send(room.clone(), neighbour, tag)?);
-                halo.receives.push(world.persistent_receive(room, neighbour, opposite)?);
-                halo.faces.push(Face { edge, ghosts });
-            }
+    fn halo(&self, world: &Communicator, grid: &Grid) -> Result<Halo<f64>> {
+        let mut halo = Halo::new(world);
+        for (side, (edge, ghosts)) in self.faces().enumerate() {
+            // At a wall the neighbour is `None`, and nothing moves.
+            let (below, above) = grid.shift(world.rank(), side / 2, 1)?;
+            let neighbour = [below, above][side % 2];
+            halo.add_send(&self.datatype(edge)?, neighbour, FACE_TAG)?;
+            halo.add_receive(&self.datatype(ghosts)?, neighbour, FACE_TAG)?;
         }
         Ok(halo)
     }
 
-    fn start(&mut self, block: &Block) -> Result<()> {
-        swath::start_all(&mut self.receives)?;
-        for (face, send) in self.faces.iter().zip(&mut self.sends) {
-            let outgoing = send.buffer_mut().expect("the last step completed it");
-            for (slot, value) in outgoing.iter_mut().zip(block.values(face.edge.clone())) {
-                *slot = value;
-            }
-        }
-        swath::start_all(&mut self.sends)
+    fn step(&mut self, halo: &Halo<f64>) -> Result<()> {
+        let (strides, inner) = (self.strides(), self.rows(self.interior()));
+        halo.exchange_while(&mut self.now, |now| compute(now, &mut self.next, strides, inner))?;
+        let edges = Vec::from_iter(self.faces().flat_map(|(edge, _)| self.rows(edge)));
+        compute(&self.now[..], &mut self.next, strides, edges);
+        std::mem::swap(&mut self.now, &mut self.next);
+        Ok(())
     }
 
-    fn finish(&mut self, block: &mut Block) -> Result<()> {
-        swath::wait_all(&mut self.receives)?;
-        for (face, receive) in self.faces.iter().zip(&self.receives) {
-            let incoming = receive.buffer().expect("it has completed");
-            for (cell, &value) in block.cells(face.ghosts.clone()).zip(incoming) {
-                block.now[cell] = value;
-            }
+    /// The runs of adjacent cells in `area`.
+    fn rows(&self, [xs, ys, zs]: Area) -> impl Iterator<Item = Range<usize>> + use<> {
+        let length = zs.len();
+        self.cells([xs, ys, zs.start..zs.start + length.min(1)])
+            .map(move |first| first..first + length)
+    }
+}
+
+fn compute(
+    now: &(impl Index<Range<usize>, Output = [f64]> + ?Sized),
+    next: &mut [f64],
+    strides: Point,
+    rows: impl IntoIterator<Item = Range<usize>>,
+) {
+    for Range { start, end } in rows {
+        let (own, around) = (
+            &now[start..end],
+            strides.map(|by| [&now[start - by..end - by], &now[start + by..end + by]]),
+        );
+        for (at, cell) in next[start..end].iter_mut().enumerate() {
+            *cell = 0.4 * own[at]
+                + 0.1 * around.iter().map(|[low, high]| low[at] + high[at]).sum::<f64>();
         }
-        swath::wait_all(&mut self.sends)
     }
 }
 
@@ -165,17 +156,16 @@ impl Checkpoint {
     const HEADER_BYTES: u64 = size_of::<u64>() as u64;
 
     fn new(side: usize, part: Area, block: &Block) -> Result<Self> {
-        let (cell, with_ghosts) = (Datatype::element(), block.size.map(|length| length + 2));
         Ok(Self {
-            in_file: cell.subarray([side; 3], part)?,
-            in_memory: cell.subarray(with_ghosts, block.own())?,
+            in_file: Datatype::element().subarray([side; 3], part)?,
+            in_memory: block.datatype(block.own())?,
         })
     }
 
     fn write(&self, world: &Communicator, path: &Path, block: &Block, steps: u64) -> Result<()> {
         let mut file = ParallelFile::create(world, path)?;
         if world.rank() == 0 {
-            file.write(&[steps], 0)?;
+            file.write(&steps, 0)?;
         }
         file.set_view(Self::HEADER_BYTES, &self.in_file)?;
         file.write_all(&self.in_memory.over(&block.now, 1), 0)?;
@@ -184,7 +174,7 @@ impl Checkpoint {
 
     /// Returns the number of steps taken.
     fn read(&self, world: &Communicator, path: &Path, block: &mut Block) -> Result<u64> {
-        let (mut file, mut steps) = (ParallelFile::open(world, path)?, [0]);
+        let (mut file, mut steps) = (ParallelFile::open(world, path)?, 0);
         if file.size()? != Self::HEADER_BYTES + (self.in_file.extent() * size_of::<f64>()) as u64 {
             let cause = format!("{} is not a checkpoint of this cube", path.display());
             return Err(Error::new(ErrorClass::BadFile, cause));
@@ -192,7 +182,7 @@ impl Checkpoint {
         file.read_all(&mut steps, 0)?;
         file.set_view(Self::HEADER_BYTES, &self.in_file)?;
         file.read_all(&mut self.in_memory.over(&mut block.now, 1), 0)?;
-        file.close().map(|()| steps[0])
+        file.close().map(|()| steps)
     }
 }
 
@@ -210,13 +200,9 @@ fn run_in_parallel(
         Some(Err(error)) if error.class() == ErrorClass::NoSuchFile => {}
         earlier => steps += earlier.transpose()?.unwrap_or(0),
     }
-    let mut halo = Halo::new(world, grid, &block)?;
+    let halo = block.halo(world, grid)?;
     for _ in 0..STEPS {
-        halo.start(&block)?;
-        block.compute(block.interior());
-        halo.finish(&mut block)?;
-        halo.faces.iter().for_each(|face| block.compute(face.edge.clone()));
-        block.advance();
+        block.step(&halo)?;
     }
     if let Some(path) = path {
         checkpoint.write(world, path, &block, steps)?;
@@ -227,8 +213,9 @@ fn run_in_parallel(
 fn run_serially(side: usize, steps: u64) -> Vec<f64> {
     let mut cube = Block::new(&from_fn(|_| 0..side));
     for _ in 0..steps {
-        cube.compute(cube.own());
-        cube.advance();
+        let (strides, rows) = (cube.strides(), cube.rows(cube.own()));
+        compute(&cube.now[..], &mut cube.next, strides, rows);
+        std::mem::swap(&mut cube.now, &mut cube.next);
     }
     cube.values(cube.own()).collect()
 }
@@ -246,7 +233,7 @@ fn run(checkpoint: Option<&Path>) -> Result<()> {
     let side = SIDE.max(parts[0]); // so that no block is empty
 
     let (cells, steps) = run_in_parallel(world, &grid, side, checkpoint)?;
-    let mut report = world.start_send(cells, 0, BLOCK_TAG)?;
+    world.start_send(cells, 0, BLOCK_TAG)?.detach();
     if world.rank() == 0 {
         let mut cube = vec![f64::NAN; side.pow(3)];
         for rank in 0..world.size() {
@@ -256,7 +243,7 @@ fn run(checkpoint: Option<&Path>) -> Result<()> {
         assert!(cube == run_serially(side, steps), "the blocks differ from the serial run");
         println!("{steps} steps on {side}^3 cells in {parts:?} blocks match the serial run");
     }
-    report.wait().map(drop)
+    Ok(())
 }
 
 #[test]

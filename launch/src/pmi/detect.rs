@@ -55,6 +55,12 @@ pub(super) fn interface() -> Result<Interface, Error> {
     } else {
         return Ok(Interface::None);
     };
+    if has_joined(process::id()) {
+        return Err(Error::new(
+            "this process has joined the job already, through another copy of Swath: a Rust program \
+             shares its own with C libraries by linking the crate swath-c",
+        ));
+    }
     if ancestors().any(has_joined) { Ok(Interface::None) } else { interface }
 }
 
