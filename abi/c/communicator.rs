@@ -48,7 +48,7 @@ pub(crate) fn define(started: &Started) -> Result<()> {
 }
 
 impl Comm {
-    fn new(core: Communicator) -> Self {
+    pub(crate) fn new(core: Communicator) -> Self {
         let (handler, name, attributes, hints, group, remote_group) = Default::default();
         Self { core, handler, name, attributes, hints, group, remote_group }
     }

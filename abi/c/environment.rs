@@ -68,7 +68,12 @@ pub(crate) fn remove_user(stop: impl FnOnce(bool) -> Result<()>) -> Result<()> {
     stopped
 }
 
-fn start(level: c_int) -> Result<()> {
+/// Whether `MPI_Init` has been called, and `MPI_Finalize` has not.
+pub(crate) fn is_initialized() -> bool {
+    STAGE.load(Acquire) == RUNNING
+}
+
+pub(crate) fn start(level: c_int) -> Result<()> {
     if STAGE.load(Acquire) != NOT_STARTED {
         return fail(ErrorClass::Other, format!("MPI cannot be started {}", moment()));
     }
@@ -113,7 +118,7 @@ pub(crate) fn initialized(flag: Out<c_int>) -> Result<()> {
 /// The callbacks of the attributes still have all of MPI. If one fails, MPI ends all the same, since
 /// the other ranks wait for this one.
 pub(crate) fn finalize() -> Result<()> {
-    if STAGE.load(Acquire) != RUNNING {
+    if !is_initialized() {
         return fail(ErrorClass::Other, format!("the call is not allowed {}", moment()));
     }
     let predefined = [MPI_COMM_SELF, MPI_COMM_WORLD];

@@ -1,4 +1,4 @@
-//! The C interface, built once for each ABI.
+//! The C interface, built once for each ABI, and once more as `swath-c` for Rust programs.
 //!
 //! `tables/functions.txt` lists every function and names its body. The entry point that is made
 //! from a row converts the arguments (`boundary::arguments`), calls the body, and hands an error to
@@ -29,6 +29,8 @@ mod group;
 mod handlers;
 mod info;
 mod intercommunicator;
+#[cfg(linked)]
+mod linked;
 #[cfg(mpich)]
 mod mpich;
 mod operation;
@@ -50,6 +52,8 @@ use file::File;
 use group::Group;
 use handlers::Errhandler;
 use info::Info;
+#[cfg(linked)]
+pub use linked::{CommunicatorHandle, Mpi, RawCommunicator};
 use operation::Op;
 use probes::Message;
 use queue::Queue;
@@ -58,6 +62,8 @@ use session::Session;
 use status::Status;
 use window::Win;
 
+// A Rust program chooses its own.
+#[cfg(not(linked))]
 #[global_allocator]
 static ALLOCATOR: swath::raw::reserve::ReserveAllocator = swath::raw::reserve::ReserveAllocator;
 

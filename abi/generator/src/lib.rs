@@ -23,11 +23,16 @@ pub fn build(abi: Abi) -> io::Result<()> {
         Abi::Mpich => "libmpi.so.12",
         Abi::Standard => "libmpi_abi.so.1",
     };
-    println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,{soname}");
     // Helper threads run the library's code until the process ends, so `dlclose` must leave it.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
-    println!("cargo::rustc-check-cfg=cfg(mpich)");
+    generate(abi)
+}
+
+/// The part of [`build`] that a crate needs even if it is no shared library.
+pub fn generate(abi: Abi) -> io::Result<()> {
+    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(linked, mpich)");
     if abi == Abi::Mpich {
         println!("cargo::rustc-cfg=mpich");
     }
