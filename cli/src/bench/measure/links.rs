@@ -20,7 +20,9 @@ const REST: u64 = u64::MAX;
 const STOP: u64 = u64::MAX - 1;
 /// How often a slow link is measured again. Its best result counts.
 const REPEATS: usize = 3;
-/// On shared cores it then gets at least this long, so that some sample falls between disturbances.
+/// For a link that no other confirms. On a busy machine, three bad results in a row are not rare.
+const FURTHER_REPEATS_ON_SHARED_CORES: usize = 5;
+/// On shared cores a repeat gets at least this long, so that some sample falls between disturbances.
 const REPEAT_ON_SHARED_CORES: Duration = Duration::from_millis(500);
 /// A smaller window could pass as a burst through a link whose rate is limited.
 const LEAST_WINDOW: usize = 4;
@@ -102,8 +104,12 @@ impl Tournament<'_> {
         };
         record(&mut links, found);
         bar.set_message("links, the slow ones again");
-        for _ in 0..REPEATS {
-            let [needed, optional] = suspects(&links);
+        for pass in 0..REPEATS + FURTHER_REPEATS_ON_SHARED_CORES {
+            let [mut needed, mut optional] = suspects(&links);
+            if pass >= REPEATS {
+                needed.retain(|&pair| links.has_shared_cores(pair));
+                optional.clear();
+            }
             for round in rounds::covering(count, needed, optional) {
                 let is_shared = round.iter().any(|&pair| links.has_shared_cores(pair));
                 let least = if is_shared { REPEAT_ON_SHARED_CORES } else { Duration::ZERO };
