@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use swath::raw::{CommunicatorHints, Reporter, Runtime, Started, create};
 use swath::{Communicator, ErrorClass, ErrorHandler, Result};
@@ -35,6 +35,8 @@ static UNIVERSE_SIZE: LazyLock<AtomicI32> = LazyLock::new(|| {
     AtomicI32::new(Runtime::get().cluster.universe_size().try_into().unwrap_or(c_int::MAX))
 });
 static APPNUM: AtomicI32 = AtomicI32::new(0);
+/// What `MPI_Comm_get_parent` has given, until the program frees it.
+static PARENT: Mutex<Option<Handle<Comm>>> = Mutex::new(None);
 
 pub(crate) fn define(started: &Started) -> Result<()> {
     APPNUM.store(started.runtime.cluster.appnum() as c_int, Relaxed);
@@ -57,11 +59,6 @@ impl Comm {
         let comm = Self::new(core);
         *lock(&comm.handler) = Some(MPI_ERRORS_ARE_FATAL.hold("errhandler")?);
         comm_set_name(&comm, name.as_bytes()).map(|()| comm)
-    }
-
-    /// The handle of the intercommunicator to a spawned job's parents.
-    pub(crate) fn of_parent(core: Communicator) -> Result<Handle<Self>> {
-        Self::table().insert(Self::of_start_up(core, "MPI_COMM_PARENT")?)
     }
 
     /// The handle of a communicator that was made from this one, if this process is in it.
@@ -215,6 +212,15 @@ pub(crate) fn comm_split_type(
     new.give(comm.child(create::split_by_host(&comm.core, takes_part, key)?)?)
 }
 
+pub(crate) fn comm_get_parent(out: New) -> Result<()> {
+    let mut parent = lock(&PARENT);
+    if let Some(core) = swath::raw::take_parent() {
+        core.set_error_handler(swath::ErrorHandler::Fatal); // a session may have started the job
+        *parent = Some(Comm::table().insert(Comm::of_start_up(core, "MPI_COMM_PARENT")?)?);
+    }
+    out.give(parent.unwrap_or(MPI_COMM_NULL))
+}
+
 pub(crate) fn comm_free(comm: New) -> Result<()> {
     free_after(comm, |_| Ok(()))
 }
@@ -226,7 +232,7 @@ pub(crate) fn free_after(comm: New, last_use: fn(&Communicator) -> Result<()>) -
     attributes::clear(handle)?;
     last_use(&held.core)?;
     buffers::forget(&held);
-    crate::dynamic::forget(handle);
+    lock(&PARENT).take_if(|parent| *parent == handle);
     comm.give(handle.release())
 }
 

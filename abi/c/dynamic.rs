@@ -3,37 +3,17 @@
 
 use std::ffi::{c_char, c_int};
 use std::os::fd::BorrowedFd;
-use std::sync::Mutex;
 
 use swath::raw;
 use swath::raw::dynamic::{self, Program, Spawned};
 use swath::{ErrorClass, Result};
 
-use crate::boundary::{Array, FromC, Handle, Out, TextOut, fail, lock, natural};
+use crate::boundary::{Array, FromC, Handle, Out, TextOut, fail, natural};
 use crate::communicator::free_after;
 use crate::constants::*;
 use crate::{Comm, Info};
 
 type New = Out<Handle<Comm>>;
-
-/// What `MPI_Comm_get_parent` has given, until the program frees it.
-static PARENT: Mutex<Handle<Comm>> = Mutex::new(MPI_COMM_NULL);
-
-pub(crate) fn comm_get_parent(out: New) -> Result<()> {
-    let mut parent = lock(&PARENT);
-    if let Some(core) = raw::take_parent() {
-        *parent = Comm::of_parent(core)?;
-    }
-    out.give(*parent)
-}
-
-/// For a communicator that is being freed.
-pub(crate) fn forget(comm: Handle<Comm>) {
-    let mut parent = lock(&PARENT);
-    if *parent == comm {
-        *parent = MPI_COMM_NULL;
-    }
-}
 
 pub(crate) fn comm_disconnect(comm: New) -> Result<()> {
     free_after(comm, dynamic::disconnect)

@@ -20,12 +20,15 @@ fn about(service: &[u8], class: ErrorClass, what: &str) -> Error {
     Error::new(class, format!("the service `{}` {what}", service.escape_ascii()))
 }
 
+/// Refuses a service that is published already.
 pub fn publish_name(service: &[u8], port: &[u8]) -> Result<()> {
     let key = key_of(service, ErrorClass::Service)?;
     if port.is_empty() {
         return Err(Error::new(ErrorClass::Port, "the port's name is empty"));
     }
-    match Runtime::get().cluster.job().launcher().publish(&key, &hex::encode(port))? {
+    // Some launchers would replace the earlier port.
+    let is_free = published_port(&key)?.is_none();
+    match is_free && Runtime::get().cluster.job().launcher().publish(&key, &hex::encode(port))? {
         true => Ok(()),
         false => Err(about(service, ErrorClass::Service, "is published already")),
     }
@@ -36,11 +39,13 @@ fn published_port(key: &str) -> Result<Option<Vec<u8>>> {
     Ok(value.and_then(|value| hex::decode(value).ok()))
 }
 
+/// The port's name.
 pub fn look_up_name(service: &[u8]) -> Result<Vec<u8>> {
     let port = published_port(&key_of(service, ErrorClass::Name)?)?;
     port.ok_or_else(|| about(service, ErrorClass::Name, "is not published"))
 }
 
+/// The service must have been published with this port.
 pub fn unpublish_name(service: &[u8], port: &[u8]) -> Result<()> {
     let key = key_of(service, ErrorClass::Service)?;
     let is_published = published_port(&key)?.as_deref() == Some(port);

@@ -29,16 +29,21 @@ const BASH: &str = "/bin/bash";
 
 /// One program of a spawn, as the caller gives it.
 pub struct Program<'a> {
+    /// A path, or a name to search for.
     pub command: &'a [u8],
+    /// Without the program's name.
     pub arguments: Vec<&'a [u8]>,
     /// The hint `soft` may allow fewer.
     pub ranks: u32,
+    /// Unknown ones are ignored.
     pub hints: Option<&'a Info>,
 }
 
+/// The outcome of a spawn whose arguments were good.
 pub struct Spawned {
     /// For each program, how many processes were asked for and how many of those have started.
     pub counts: Vec<[u32; 2]>,
+    /// The intercommunicator to the new job.
     pub children: Result<Communicator>,
 }
 

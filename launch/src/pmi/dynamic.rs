@@ -61,7 +61,7 @@ pub trait Launcher {
         Ok(())
     }
 
-    /// Names and values are words. False if the name is taken.
+    /// Names and values are words. False if the name is taken, and the launcher says so.
     fn publish(&mut self, name: &str, value: &str) -> Result<bool, Error>;
 
     fn look_up(&mut self, name: &str) -> Result<Option<String>, Error>;

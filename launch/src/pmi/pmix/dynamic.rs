@@ -124,9 +124,6 @@ impl Launcher for Pmix {
     }
 
     fn publish(&mut self, name: &str, value: &str) -> Result<bool, Error> {
-        if self.look_up(name)?.is_some() {
-            return Ok(false);
-        }
         let mut storage = Storage::default();
         let info = storage.info(name, value)?;
         // SAFETY: the array has the one element that is stated.
