@@ -63,6 +63,7 @@ impl<'universe> Mpi<'universe> {
     ///
     /// # Errors
     /// If their calls would go to another MPI library, or if a library of the other ABI is loaded.
+    /// Like `MPI_Init`, it also fails once C has finalized, so keep one `Mpi` for the whole program.
     pub fn start(universe: &'universe Universe) -> Result<Self> {
         check_loaded_libraries()?;
         let has_started = !environment::is_initialized();

@@ -29,7 +29,7 @@
 //! | Write one file from all ranks | [`ParallelFile`] |
 //! | Test on several ranks | [`testing`] |
 
-// A module that is exempt has no public item but what `raw` exports.
+// What only `raw` exports is exempt.
 #![warn(missing_docs)]
 
 // The derive macro's paths start with the crate's name.
@@ -46,6 +46,7 @@ mod communicator;
 #[allow(missing_docs)]
 mod completion;
 mod datatype;
+#[allow(missing_docs)]
 mod dynamic;
 mod element;
 mod error;

@@ -51,6 +51,8 @@ struct Instance {
     has_failed: bool,
     /// Rust's requests and communicators may outlive a `Universe`, and must not meet a new engine.
     has_had_universe: bool,
+    /// C has finalized while a `Universe` keeps the instance open, and its sends must still arrive.
+    owes_sends: bool,
 }
 
 static INSTANCE: Mutex<Instance> = Mutex::new(Instance {
@@ -59,6 +61,7 @@ static INSTANCE: Mutex<Instance> = Mutex::new(Instance {
     process: 0,
     has_failed: false,
     has_had_universe: false,
+    owes_sends: false,
 });
 
 fn instance() -> MutexGuard<'static, Instance> {
@@ -152,8 +155,10 @@ pub fn stop(user: User) -> Result<()> {
     let mut guard = instance();
     let Started { runtime, world, .. } = guard.started.expect("a user has started it");
     guard.users -= 1;
+    guard.owes_sends |= !matches!(user, User::Universe(_));
     match (user, guard.users) {
         (User::World, 0) => return runtime.finalize_and_wait(),
+        (User::Universe(_), 0) if guard.owes_sends => return runtime.finalize(Unsent::Deliver),
         (User::Universe(unsent), 0) => return runtime.finalize(unsent),
         (User::World, _) if !guard.has_had_universe => {
             drop(guard);

@@ -86,6 +86,28 @@ fn c_writes_a_file_on_a_communicator_that_rust_has_split() {
 }
 
 #[test]
+fn a_send_that_c_has_freed_outlives_its_rank() {
+    let library = build("libsender.so");
+    Ranks::new(2).launch(|| {
+        let universe = swath::init().unwrap();
+        let _mpi = Mpi::start(&universe).unwrap();
+        if universe.world().rank() == 1 {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            let message = universe.world().matched_probe(0, 0).unwrap();
+            return assert_eq!(message.receive_vec::<i32>().unwrap()[0], 42);
+        }
+        // SAFETY: this is the function's type, and the library stays loaded.
+        unsafe {
+            let library = Box::leak(Box::new(Library::new(&library).unwrap()));
+            assert_eq!(
+                library.get::<extern "C" fn(c_int) -> c_int>(b"send_and_forget").unwrap()(1),
+                0
+            );
+        }
+    });
+}
+
+#[test]
 fn a_library_of_the_other_abi_is_refused() {
     let library = build(if cfg!(feature = "mpich") { "libmpi_abi.so.1" } else { "libmpi.so.12" });
     Ranks::new(1).launch(|| {

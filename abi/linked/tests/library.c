@@ -39,6 +39,15 @@ int write_ranks(MPI_Comm comm, MPI_Fint number, const char *path) {
     return 0;
 }
 
+// Leaves a large send to the finalizing, as C programs may.
+int send_and_forget(int to) {
+    static int data[100000] = {42};
+    MPI_Request request;
+    TRY(MPI_Isend(data, 100000, MPI_INT, to, 0, MPI_COMM_WORLD, &request));
+    TRY(MPI_Request_free(&request));
+    return 0;
+}
+
 int is_valid(MPI_Comm comm) {
     int size;
     return MPI_Comm_size(comm, &size) == MPI_SUCCESS;

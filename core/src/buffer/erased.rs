@@ -5,6 +5,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, MaybeUninit};
 
+use super::InFlight;
+
 /// Room for a `Vec`, so that erasing one allocates nothing.
 type Room = MaybeUninit<[usize; 3]>;
 
@@ -38,25 +40,25 @@ const fn fits<B>() -> bool {
 
 /// # Safety
 /// `room` was filled for a `B`, and is not used again.
-unsafe fn take<B>(room: &mut Room) -> B {
+unsafe fn take<B>(room: &mut Room) -> InFlight<B> {
     // SAFETY: the caller's promise; `AnyBuffer::new` chose between the two in the same way.
     unsafe {
         if fits::<B>() {
-            room.as_ptr().cast::<B>().read()
+            room.as_ptr().cast::<InFlight<B>>().read()
         } else {
-            *room.as_ptr().cast::<Box<B>>().read()
+            *room.as_ptr().cast::<Box<InFlight<B>>>().read()
         }
     }
 }
 
 impl AnyBuffer {
-    pub(crate) fn new<B: Send + 'static>(buffer: B) -> Self {
+    pub(crate) fn new<B: Send + 'static>(buffer: InFlight<B>) -> Self {
         let mut room = Room::uninit();
         // SAFETY: what is written fits the room.
         unsafe {
             match fits::<B>() {
-                true => room.as_mut_ptr().cast::<B>().write(buffer),
-                false => room.as_mut_ptr().cast::<Box<B>>().write(Box::new(buffer)),
+                true => room.as_mut_ptr().cast::<InFlight<B>>().write(buffer),
+                false => room.as_mut_ptr().cast::<Box<InFlight<B>>>().write(Box::new(buffer)),
             }
         }
         let kind = const {
@@ -73,6 +75,10 @@ impl AnyBuffer {
 
     /// The buffer with its type back, or `self` if it is not a `B`.
     pub fn downcast<B: 'static>(self) -> Result<B, Self> {
+        self.downcast_in_flight().map(InFlight::into_inner)
+    }
+
+    pub(crate) fn downcast_in_flight<B: 'static>(self) -> Result<InFlight<B>, Self> {
         if !self.is::<B>() {
             return Err(self);
         }

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod erased;
+mod in_flight;
 mod kinds;
 #[cfg(feature = "ndarray")]
 mod ndarrays;
@@ -14,6 +15,7 @@ use swath_datatype::Region;
 pub use self::allocation::Allocation;
 pub(crate) use self::allocation::zeroed;
 pub use self::erased::AnyBuffer;
+pub(crate) use self::in_flight::InFlight;
 pub use self::packing::{pack, unpack};
 pub(crate) use self::selection::Selection;
 pub use self::view::View;

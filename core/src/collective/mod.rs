@@ -16,6 +16,7 @@ mod lock;
 mod messages;
 #[cfg(test)]
 mod model;
+#[warn(missing_docs)]
 mod neighbours;
 mod nonblocking;
 mod persistent;

@@ -22,15 +22,18 @@ use crate::error::{Error, ErrorClass, Result};
 /// A rank's own edges.
 #[derive(Debug, Default)]
 pub struct Adjacent {
+    /// The ranks that send to this one.
     pub sources: Vec<usize>,
+    /// The ranks that this one sends to.
     pub destinations: Vec<usize>,
     /// Those of the sources and those of the destinations.
     pub weights: Option<[Vec<u32>; 2]>,
 }
 
-/// Edges between any ranks, each as its source and its destination.
+/// Edges between any ranks.
 #[derive(Debug)]
 pub struct Edges {
+    /// The source and the destination of each.
     pub ends: Vec<(usize, usize)>,
     /// One for each edge.
     pub weights: Option<Vec<u32>>,

@@ -9,6 +9,14 @@ use crate::error::{Error, ErrorClass, Result};
 use crate::handler::SessionId;
 
 /// An ordered set of the job's processes, from which a communicator can be made.
+///
+/// ```
+/// # let universe = swath::init()?;
+/// # let world = universe.world();
+/// let workers = world.subset(&world.group().exclude([0])?)?;
+/// assert_eq!(workers.is_some(), world.rank() > 0);
+/// # Ok::<(), swath::Error>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Group {
     members: Members,
@@ -19,6 +27,13 @@ pub struct Group {
 }
 
 /// How alike two groups or communicators are.
+///
+/// ```
+/// # let universe = swath::init()?;
+/// # let world = universe.world();
+/// assert_eq!(world.compare(&world.duplicate()?), swath::Similarity::Congruent);
+/// # Ok::<(), swath::Error>(())
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Similarity {
     /// One communicator, or two groups with the same members in the same order.

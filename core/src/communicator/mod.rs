@@ -12,6 +12,7 @@ pub(crate) mod inter;
 pub(crate) mod intercommunicator;
 mod parent;
 mod portable;
+#[allow(missing_docs)]
 pub(crate) mod topology;
 
 use std::fmt;
@@ -35,6 +36,14 @@ use crate::instance::runtime::Runtime;
 /// A group of ranks that exchange messages, apart from those of every other communicator.
 ///
 /// A clone is the same communicator. It is freed with its last clone and its last request.
+///
+/// ```
+/// # let universe = swath::init()?;
+/// let world: &swath::Communicator = universe.world();
+/// let half = world.split(Some(world.rank() as i64 % 2), 0)?.expect("it gave a colour");
+/// assert_eq!(half.all_reduce_one(1, &swath::Reduction::sum())?, half.size());
+/// # Ok::<(), swath::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Communicator(pub(crate) Arc<State>);
 

@@ -41,12 +41,12 @@ impl File {
     /// Starts filling `into` from `offset`, in bytes.
     pub fn start_read<B: OwnedBuffer + BufferMut>(
         &self,
-        mut into: B,
+        into: B,
         offset: u64,
     ) -> Result<Request<B>, Rejected<B>> {
         let access = at(offset, Direction::Read, false);
         // SAFETY: the region is the buffer's.
-        unsafe { self.0.start_owned("start_read", access, writable(&mut into), into) }
+        unsafe { self.0.start_owned("start_read", access, into, |into| writable(into)) }
     }
 
     /// Starts writing `data` at `offset`, in bytes.
@@ -57,7 +57,7 @@ impl File {
     ) -> Result<Request<B>, Rejected<B>> {
         let access = at(offset, Direction::Write, false);
         // SAFETY: the region is the buffer's.
-        unsafe { self.0.start_owned("start_write", access, readable(&data), data) }
+        unsafe { self.0.start_owned("start_write", access, data, |data| readable(data)) }
     }
 
     /// Sets what happens to the errors of its requests, pending ones included.

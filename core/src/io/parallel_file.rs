@@ -116,12 +116,12 @@ impl ParallelFile {
     /// Starts a [`ParallelFile::read_all`], which goes on while the program does something else.
     pub fn start_read_all<B: OwnedBuffer + BufferMut>(
         &mut self,
-        mut into: B,
+        into: B,
         offset: u64,
     ) -> Result<Request<B>, Rejected<B>> {
         let access = at(offset, Direction::Read, true);
         // SAFETY: the region is the buffer's.
-        unsafe { self.0.start_owned("start_read_all", access, writable(&mut into), into) }
+        unsafe { self.0.start_owned("start_read_all", access, into, |into| writable(into)) }
     }
 
     /// Starts a [`ParallelFile::write_all`], which goes on while the program does something else.
@@ -132,7 +132,7 @@ impl ParallelFile {
     ) -> Result<Request<B>, Rejected<B>> {
         let access = at(offset, Direction::Write, true);
         // SAFETY: the region is the buffer's.
-        unsafe { self.0.start_owned("start_write_all", access, readable(&data), data) }
+        unsafe { self.0.start_owned("start_write_all", access, data, |data| readable(data)) }
     }
 
     fn access(
@@ -197,16 +197,18 @@ impl OpenFile {
     }
 
     /// # Safety
-    /// `region` is valid for `access` while `buffer` lives untouched.
+    /// The region is valid for `access` while `buffer` lives untouched.
     pub(super) unsafe fn start_owned<B: OwnedBuffer>(
         &self,
         routine: &str,
         access: Access,
-        region: Result<Region>,
         buffer: B,
+        region_of: impl FnOnce(&mut B) -> Result<Region>,
     ) -> Result<Request<B>, Rejected<B>> {
-        let made = self.call(routine, || self.start(access, region.map(Into::into)));
-        // SAFETY: the request was made just above.
-        unsafe { Request::adopt(made, buffer) }
+        let start = |buffer: &mut B| {
+            self.call(routine, || self.start(access, region_of(buffer).map(Into::into)))
+        };
+        // SAFETY: the request is new, and the caller vouches for its region.
+        unsafe { Request::adopt(buffer, start) }
     }
 }

@@ -142,15 +142,16 @@ impl<T: Element> Halo<T> {
         work: impl FnOnce(&Interior<'_, T>) -> R,
     ) -> Result<R> {
         let interior = Interior { array, ghosts: &self.ghosts, borrow: PhantomData };
-        scope(|scope| {
+        let (value, filled) = scope(|scope| -> Result<_> {
             // SAFETY: the array is borrowed until after the scope, and `work` reads no ghost.
             let start = || unsafe { self.start(scope, interior.array) };
             let mut receives = self.communicator.call("Halo::exchange", start)?;
             let value = work(&interior);
             wait_all(&mut receives)?;
-            self.communicator.call("Halo::exchange", || self.check_filled(&receives))?;
-            Ok(value)
-        })
+            // A short message is no reason to withdraw the sends, so the scope ends well.
+            Ok((value, self.check_filled(&receives)))
+        })?;
+        self.communicator.call("Halo::exchange", || filled).map(|()| value)
     }
 
     /// Returns the receives.

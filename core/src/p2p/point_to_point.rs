@@ -175,13 +175,19 @@ impl Communicator {
         data: B,
         (to, tag): (impl Destination, u32),
     ) -> Result<Request<B>, Rejected<B>> {
-        let made = self.call(routine, || {
-            let (to, tag) = numbers(self.channel(), to, tag)?;
-            // SAFETY: the request keeps the buffer, and lends it out only while it is inactive.
-            make(self.channel(), kind, unsafe { readable(&data) }?, to, tag)
-        });
-        // SAFETY: the request was made just above.
-        unsafe { Request::adopt(made, data) }
+        // SAFETY: the request keeps the buffer, and lends it out only while it is inactive.
+        unsafe {
+            Request::adopt(
+                data,
+                #[inline(always)]
+                |data| {
+                    self.call(routine, || {
+                        let (to, tag) = numbers(self.channel(), to, tag)?;
+                        make(self.channel(), kind, readable(data)?, to, tag)
+                    })
+                },
+            )
+        }
     }
 
     #[inline(always)]
@@ -189,15 +195,21 @@ impl Communicator {
         &self,
         routine: &str,
         make: impl Maker,
-        mut into: B,
+        into: B,
         (from, tag): (impl Source, impl Tag),
     ) -> Result<Request<B>, Rejected<B>> {
-        let made = self.call(routine, || {
-            let (from, tag) = numbers(self.channel(), from, tag)?;
-            // SAFETY: the request keeps the buffer, and lends it out only while it is inactive.
-            make(self.channel(), Kind::Receive, unsafe { writable(&mut into) }?, from, tag)
-        });
-        // SAFETY: the request was made just above.
-        unsafe { Request::adopt(made, into) }
+        // SAFETY: the request keeps the buffer, and lends it out only while it is inactive.
+        unsafe {
+            Request::adopt(
+                into,
+                #[inline(always)]
+                |into| {
+                    self.call(routine, || {
+                        let (from, tag) = numbers(self.channel(), from, tag)?;
+                        make(self.channel(), Kind::Receive, writable(into)?, from, tag)
+                    })
+                },
+            )
+        }
     }
 }

@@ -119,15 +119,14 @@ impl Message {
     /// Starts receiving it into `into`.
     pub fn start_receive<B: OwnedBuffer + BufferMut>(
         mut self,
-        mut into: B,
+        into: B,
     ) -> Result<Request<B>, Rejected<B>> {
         let communicator = self.communicator.clone();
         // SAFETY: the request keeps the buffer, and lends it out only while it is inactive.
         unsafe {
-            Request::adopt(
-                communicator.call("start_receive", || self.start(writable(&mut into)?)),
-                into,
-            )
+            Request::adopt(into, |into| {
+                communicator.call("start_receive", || self.start(writable(into)?))
+            })
         }
     }
 

@@ -45,4 +45,22 @@ impl<B: Send + 'static> Request<B> {
         // Only a poll frees the buffers, and a program that detaches every send may make no other.
         engine.poll();
     }
+
+    /// Gives an active request up. Once it has finished, a poll passes `next` its buffer or its
+    /// error. Calls no handler.
+    #[cfg(feature = "serde")]
+    pub(crate) fn then(mut self, next: impl FnOnce(crate::Result<B>) + Send + 'static) {
+        let (handle, buffer) =
+            self.raw.handle.take().zip(self.buffer.take()).expect("it is active");
+        // SAFETY: as for `detach`, and the request has finished when the closure runs.
+        unsafe {
+            engine().detach(handle, move |handle| {
+                next(
+                    Completion::inspect(engine(), handle)
+                        .into_result()
+                        .map(|_| buffer.into_inner()),
+                );
+            });
+        }
+    }
 }

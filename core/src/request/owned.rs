@@ -8,6 +8,7 @@ use swath_progress::Handle;
 
 use super::raw_request::{AsRawRequest, Key, RawRequest, engine};
 use super::{Completable, Rejected};
+use crate::buffer::InFlight;
 use crate::completion::{Mode, free};
 use crate::{AnyBuffer, Buffer, BufferMut, Result, Status};
 
@@ -33,20 +34,26 @@ use crate::{AnyBuffer, Buffer, BufferMut, Result, Status};
 pub struct Request<B: Send + 'static = AnyBuffer> {
     pub(super) raw: RawRequest,
     /// Taken only as the request ends.
-    pub(super) buffer: Option<B>,
+    pub(super) buffer: Option<InFlight<B>>,
 }
 
 const SPENT: &str = "the request has yielded its buffer as a future";
 
 impl<B: Send + 'static> Request<B> {
+    /// The request that `start` makes on `buffer`.
+    ///
     /// # Safety
-    /// The caller gives up the handle. The request uses no memory of the program's but what
-    /// `buffer` owns and keeps in place, and changes that only if `B` could.
+    /// `start` gives up the handle. The request uses no memory of the program's but what `buffer`
+    /// owns and keeps in place, and changes that only if `B` could.
     #[inline(always)]
-    pub(crate) unsafe fn adopt(made: Result<Handle>, buffer: B) -> Result<Self, Rejected<B>> {
-        match made {
+    pub(crate) unsafe fn adopt(
+        buffer: B,
+        start: impl FnOnce(&mut B) -> Result<Handle>,
+    ) -> Result<Self, Rejected<B>> {
+        let mut buffer = InFlight::new(buffer);
+        match start(&mut buffer) {
             Ok(handle) => Ok(Self { raw: RawRequest::new(Some(handle)), buffer: Some(buffer) }),
-            Err(error) => Err(Rejected { error, value: buffer }),
+            Err(error) => Err(Rejected { error, value: buffer.into_inner() }),
         }
     }
 
@@ -97,17 +104,20 @@ impl<B: Send + 'static> Request<B> {
     #[inline]
     pub fn into_buffer(mut self) -> B {
         self.raw.end();
-        self.buffer.take().expect(SPENT)
+        self.buffer.take().expect(SPENT).into_inner()
     }
 
     /// Forgets the buffer's type, so that requests of several types fit one slice or set.
     #[inline]
     pub fn erase(self) -> Request {
-        self.map(AnyBuffer::new)
+        self.map(|buffer| InFlight::new(AnyBuffer::new(buffer)))
     }
 
     #[inline]
-    fn map<C: Send + 'static>(mut self, convert: impl FnOnce(B) -> C) -> Request<C> {
+    fn map<C: Send + 'static>(
+        mut self,
+        convert: impl FnOnce(InFlight<B>) -> InFlight<C>,
+    ) -> Request<C> {
         let raw = std::mem::replace(&mut self.raw, RawRequest::new(None));
         Request { raw, buffer: self.buffer.take().map(convert) }
     }
@@ -127,8 +137,11 @@ impl Request {
     /// The request with its buffer's type back, or `self` if that is not `B`.
     #[inline]
     pub fn downcast<B: Send + 'static>(self) -> Result<Request<B>, Self> {
-        match self.buffer.as_ref().is_some_and(AnyBuffer::is::<B>) {
-            true => Ok(self.map(|buffer| buffer.downcast().expect("just checked"))),
+        match self.buffer.as_deref().is_some_and(AnyBuffer::is::<B>) {
+            true => {
+                Ok(self
+                    .map(|buffer| buffer.into_inner().downcast_in_flight().expect("just checked")))
+            }
             false => Err(self),
         }
     }
@@ -138,7 +151,7 @@ impl<B: Buffer + Send + 'static> Request<B> {
     /// The buffer's elements, unless the request is active.
     #[inline]
     pub fn buffer(&self) -> Option<&[B::Element]> {
-        self.buffer.as_ref().filter(|_| !self.is_active()).map(B::elements)
+        self.buffer.as_deref().filter(|_| !self.is_active()).map(B::elements)
     }
 }
 
@@ -147,7 +160,7 @@ impl<B: BufferMut + Send + 'static> Request<B> {
     #[inline]
     pub fn buffer_mut(&mut self) -> Option<&mut [B::Element]> {
         let is_active = self.is_active();
-        self.buffer.as_mut().filter(|_| !is_active).map(B::elements_mut)
+        self.buffer.as_deref_mut().filter(|_| !is_active).map(B::elements_mut)
     }
 }
 
@@ -159,7 +172,7 @@ impl<I: Send + 'static, O: Send + 'static> Request<(I, O)> {
         I: BufferMut,
     {
         let is_active = self.is_active();
-        self.buffer.as_mut().filter(|_| !is_active).map(|(input, _)| input.elements_mut())
+        self.buffer.as_deref_mut().filter(|_| !is_active).map(|(input, _)| input.elements_mut())
     }
 
     /// The elements of a collective's output, unless the request is active.
@@ -168,7 +181,7 @@ impl<I: Send + 'static, O: Send + 'static> Request<(I, O)> {
     where
         O: Buffer,
     {
-        self.buffer.as_ref().filter(|_| !self.is_active()).map(|(_, output)| output.elements())
+        self.buffer.as_deref().filter(|_| !self.is_active()).map(|(_, output)| output.elements())
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::{ManuallyDrop, MaybeUninit};
 use std::pin::Pin;
 use std::ptr::NonNull;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -12,7 +11,7 @@ use swath_progress::Handle;
 
 use super::Completable;
 use super::raw_request::{AsRawRequest, Key, List, RawRequest, engine};
-use crate::buffer::Borrowed;
+use crate::buffer::{Borrowed, InFlight};
 use crate::completion::{self, Mode, out_of_memory};
 use crate::{Error, Result, Status};
 
@@ -133,40 +132,8 @@ impl<'scope> Scope<'scope, '_> {
         drop(requests);
         // SAFETY: the entry lives as long as the scope, which leaves it alone during `'scope`.
         let (raw, mut buffer) = (unsafe { entry.as_mut() }, InFlight::new(buffer));
-        raw.handle = Some(start(buffer.get_mut())?);
+        raw.handle = Some(start(&mut buffer)?);
         Ok(ScopedRequest { raw, buffer, scope: PhantomData })
-    }
-}
-
-/// A borrow whose elements the engine may be using. Moving a `&mut` asserts that nothing else uses
-/// its target, and moving this does not.
-struct InFlight<B>(MaybeUninit<B>);
-
-impl<B> InFlight<B> {
-    fn new(buffer: B) -> Self {
-        Self(MaybeUninit::new(buffer))
-    }
-
-    fn get(&self) -> &B {
-        // SAFETY: it is initialised until it drops.
-        unsafe { self.0.assume_init_ref() }
-    }
-
-    fn get_mut(&mut self) -> &mut B {
-        // SAFETY: as above.
-        unsafe { self.0.assume_init_mut() }
-    }
-
-    fn into_inner(self) -> B {
-        // SAFETY: as above, and it will not drop.
-        unsafe { ManuallyDrop::new(self).0.assume_init_read() }
-    }
-}
-
-impl<B> Drop for InFlight<B> {
-    fn drop(&mut self) {
-        // SAFETY: as above.
-        unsafe { self.0.assume_init_drop() }
     }
 }
 
@@ -215,7 +182,7 @@ impl<'scope, B> ScopedRequest<'scope, B> {
 
     /// What it was given, unless it is active.
     pub fn buffer(&self) -> Option<&B> {
-        self.raw.active().is_none().then(|| self.buffer.get())
+        self.raw.active().is_none().then(|| &*self.buffer)
     }
 
     /// Gives the borrow back. An active request is cancelled, and waited for if it has matched.

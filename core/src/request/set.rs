@@ -15,6 +15,7 @@ use swath_progress::Handle;
 
 use super::raw_request::{RawRequest, engine};
 use super::{Rejected, Request};
+use crate::buffer::InFlight;
 use crate::completion::{Completion, Queue, reserve_token};
 use crate::instance::runtime::Runtime;
 use crate::{AnyBuffer, Error, ErrorClass, Result, Status};
@@ -49,7 +50,7 @@ pub struct RequestSet<K, B: Send + 'static = AnyBuffer> {
 }
 
 struct Held<K, B: Send + 'static> {
-    entries: Slab<(K, B, Handle)>,
+    entries: Slab<(K, InFlight<B>, Handle)>,
     inbox: Option<Inbox<K, B>>,
 }
 

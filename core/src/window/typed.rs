@@ -178,15 +178,16 @@ impl<T: Element> Epoch<'_, T> {
     /// Starts filling `into`. The request has completed by the end of the epoch.
     pub fn start_get(
         &self,
-        mut into: Vec<T>,
+        into: Vec<T>,
         rank: usize,
         index: usize,
     ) -> Result<Request<Vec<T>>, Rejected<Vec<T>>> {
         let target = target::<T>(rank, index, into.len());
         // SAFETY: the request keeps the elements in place, and lends them out only once it is over.
         unsafe {
-            let start = |raw: &RawWindow| raw.start(Access::get(writable(&mut into)?, target)?);
-            Request::adopt(self.0.call("start_get", start), into)
+            Request::adopt(into, |into| {
+                self.0.call("start_get", |raw| raw.start(Access::get(writable(into)?, target)?))
+            })
         }
     }
 

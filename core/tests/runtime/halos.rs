@@ -86,3 +86,21 @@ fn a_panic_in_the_work_withdraws_the_receives() {
         assert_eq!((cells, late), ([0; 2], 5));
     });
 }
+
+#[test]
+fn a_short_message_leaves_the_ranks_own_sends_alone() {
+    over_shm().run(|world| {
+        let mut cells = crate::jobs::numbers(50_002);
+        if world.rank() == 1 {
+            world.send(&0_u64, 0, 0).unwrap();
+            crate::jobs::pause(30);
+            return assert_eq!(
+                world.receive(&mut cells, 0, 0).unwrap().count::<u64>(),
+                Some(50_000)
+            );
+        }
+        let mut halo = Halo::new(world);
+        halo.add_receive(&part(0..2), 1, 0).and(halo.add_send(&part(2..50_002), 1, 0)).unwrap();
+        assert_eq!(halo.exchange(&mut cells).unwrap_err().class(), ErrorClass::Count);
+    });
+}

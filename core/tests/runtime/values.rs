@@ -76,7 +76,7 @@ fn values_are_sent_and_received_blocking_and_as_futures() {
 }
 
 #[test]
-fn collectives_of_values_may_be_awaited_after_other_collectives() {
+fn collectives_of_values_may_be_awaited_in_any_order_or_dropped() {
     for job in [Ranks::new(1), Ranks::new(4), over_tcp()] {
         job.run(|world| {
             let (values, rank, root) = (world.values(), world.rank(), world.size() - 1);
@@ -94,8 +94,16 @@ fn collectives_of_values_may_be_awaited_after_other_collectives() {
                 assert!(
                     values.gather(&own, root) == at_root && values.all_gather(&own).unwrap() == all
                 );
-                assert!(block_on(shared).unwrap() == all && block_on(gathered) == at_root);
-                assert!(block_on(told).unwrap() == all[root]);
+                if rank == 0 {
+                    drop(gathered);
+                    assert!(
+                        block_on(told).unwrap() == all[root] && block_on(shared).unwrap() == all
+                    );
+                } else {
+                    assert!(block_on(shared).unwrap() == all && block_on(gathered) == at_root);
+                    assert!(block_on(told).unwrap() == all[root]);
+                }
+                world.barrier().unwrap();
             }
         });
     }
@@ -163,6 +171,7 @@ fn bytes_that_are_no_such_value_give_an_error_that_says_why() {
         (vec![], "ends too soon"),
         (endless(0x80), "ends too soon"),
         ([vec![0x81, 0x81], endless(0x60)].concat(), "ends too soon"),
+        ([0x9a, 0xff, 0xff, 0xff, 0xff].repeat(200), "ends too soon"),
         (vec![0x81; 100_000], "nests more than 256 deep"),
         (vec![0x80, 0], "1 bytes are left over"),
         (vec![0x1c], "not CBOR"),
@@ -174,11 +183,51 @@ fn bytes_that_are_no_such_value_give_an_error_that_says_why() {
                 world.send(bytes, 0, 0).unwrap();
                 continue;
             }
-            let error = world.values().receive::<Vec<serde::de::IgnoredAny>>(1, 0).unwrap_err();
+            // Reserving room for a length that is only claimed would abort.
+            LONGEST.set(1 << 18);
+            let error = world.values().receive::<Vec<Setting>>(1, 0).unwrap_err();
+            LONGEST.set(usize::MAX);
             assert!(
                 error.class() == ErrorClass::Type && error.to_string().contains(cause),
                 "{cause}: {error}"
             );
         }
+    });
+}
+
+/// It reads its text in place, as the types for addresses and times do.
+#[derive(Debug, PartialEq)]
+struct Length(usize);
+
+impl<'de> Deserialize<'de> for Length {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Measure;
+        impl serde::de::Visitor<'_> for Measure {
+            type Value = Length;
+
+            fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+                formatter.write_str("text")
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Length, E> {
+                Ok(Length(text.len()))
+            }
+        }
+        deserializer.deserialize_str(Measure)
+    }
+}
+
+#[test]
+fn long_text_that_is_read_in_place_and_the_widest_integers_arrive() {
+    swath::testing::run(1, |world| {
+        world
+            .values()
+            .start_send(&("x".repeat(9000), u128::MAX, i128::MIN), 0, 0)
+            .unwrap()
+            .detach();
+        assert_eq!(
+            world.values().receive(0, 0).map(|it| it.0),
+            Ok((Length(9000), u128::MAX, i128::MIN))
+        );
     });
 }

@@ -5,7 +5,7 @@
 
 use swath_datatype::Region;
 
-use crate::buffer::{Selection, writable, zeroed};
+use crate::buffer::{Selection, zeroed};
 use crate::collective::Buffer;
 use crate::element::Element;
 use crate::error::Result;
@@ -61,13 +61,14 @@ impl<T: Element> Operand<T> {
         if !self.is_view() {
             return Ok(());
         }
-        let mut elements = zeroed(self.length)?;
+        let mut elements = zeroed::<T>(self.length)?;
+        let adjacent =
+            Selection { base: elements.as_mut_ptr(), count: self.length, datatype: None };
         // SAFETY: the caller's promise, and the vector is kept beside its region.
-        let (view, copy) = unsafe { (self.selection.region()?, writable(&mut elements)?) };
+        let (view, copy) = unsafe { (self.selection.region()?, adjacent.region()?) };
         // An output is copied too, since the call may leave some of it as it was.
         view.copy_to(&copy);
-        self.selection =
-            Selection { base: elements.as_mut_ptr(), count: self.length, datatype: None };
+        self.selection = adjacent;
         self.staged = Some(Staged { view, copy, _elements: elements });
         Ok(())
     }

@@ -31,22 +31,23 @@ impl Communicator {
         &self,
         collective: Collective<'_, B>,
     ) -> Result<Request<B>, Rejected<B>> {
-        let Collective { name, mut buffers, call, fault } = collective;
+        let Collective { name, buffers, call, fault } = collective;
         // SAFETY: the request keeps the elements in place, and lends them out only while it is
         // inactive. It keeps the copies too.
         unsafe {
-            let made = self.call(name, || {
-                let mut arguments = buffers.arguments();
-                let mut planned =
-                    arguments.describe(&call, self, fault, |call, fault| call.plan(self, fault))?;
-                let [input, output] = arguments.into_copies();
-                for (staged, is_output) in [(input, false), (output, true)] {
-                    let Some(staged) = staged else { continue };
-                    planned.schedule.stage(staged.regions(), is_output, Box::new(staged));
-                }
-                planned.into_request()
-            });
-            Request::adopt(made, buffers)
+            Request::adopt(buffers, |buffers| {
+                self.call(name, || {
+                    let mut arguments = buffers.arguments();
+                    let mut planned = arguments
+                        .describe(&call, self, fault, |call, fault| call.plan(self, fault))?;
+                    let [input, output] = arguments.into_copies();
+                    for (staged, is_output) in [(input, false), (output, true)] {
+                        let Some(staged) = staged else { continue };
+                        planned.schedule.stage(staged.regions(), is_output, Box::new(staged));
+                    }
+                    planned.into_request()
+                })
+            })
         }
     }
 }

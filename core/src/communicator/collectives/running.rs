@@ -5,6 +5,7 @@ use swath_progress::Handle;
 use super::arguments::{Arguments, Call};
 use super::{Buffers, Collective};
 use crate::buffer::{Borrowed, Owned};
+use crate::collective::ContextGuard;
 use crate::communicator::Communicator;
 use crate::completion::external::Completer;
 use crate::error::{Error, Result};
@@ -15,7 +16,7 @@ impl Communicator {
     /// Runs `collective` to its end, and gives its buffers back.
     #[inline]
     pub fn run<B: Buffers>(&self, collective: Collective<'_, B>) -> Result<B> {
-        self.call(collective.name, || self.run_unreported(collective))
+        self.call(collective.name, || self.run_step(&self.enter_collective()?, collective))
     }
 
     /// Starts `collective`, whose request owns the buffers.
@@ -27,21 +28,27 @@ impl Communicator {
         &self,
         collective: Collective<'_, B>,
     ) -> Result<Request<B>, Rejected<B>> {
-        let Collective { name, mut buffers, call, fault } = collective;
+        let Collective { name, buffers, call, fault } = collective;
         // SAFETY: the request keeps the elements in place, and lends them out only once it is over.
         unsafe {
-            Request::adopt(self.call(name, || self.start_call(&call, &mut buffers, fault)), buffers)
+            Request::adopt(buffers, |buffers| {
+                self.call(name, || self.start_call(&call, buffers, fault))
+            })
         }
     }
 
-    /// [`Communicator::run`] as a step of another call, so with no error handler.
+    /// [`Communicator::run`] as a step of a call that holds the guard. Calls no error handler.
     #[inline]
-    pub(crate) fn run_unreported<B: Buffers>(&self, collective: Collective<'_, B>) -> Result<B> {
+    pub(crate) fn run_step<B: Buffers>(
+        &self,
+        guard: &ContextGuard,
+        collective: Collective<'_, B>,
+    ) -> Result<B> {
         let Collective { mut buffers, call, fault, .. } = collective;
         let mut arguments = buffers.arguments();
         // SAFETY: the collective ends within this call.
         unsafe {
-            arguments.describe(&call, self, fault, |call, fault| call.run_with(self, fault))
+            arguments.describe(&call, self, fault, |call, fault| guard.run(&call.on(self), fault))
         }?;
         let [_, output] = arguments.into_copies();
         output.inspect(|output| output.copy_back());

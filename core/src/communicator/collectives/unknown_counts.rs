@@ -38,15 +38,21 @@ impl Communicator {
         counts: &[usize],
     ) -> Result<Vec<T>> {
         self.call("all_to_all_vec", || {
+            let guard = self.enter_collective()?;
             let fault =
                 length(input).and_then(|it| check_shares(it, Some(counts), self.peers())).err();
             let mut incoming = vec![0; self.peers()];
             let told =
-                self.run_unreported(Collective::all_to_all((counts, &mut incoming)).after(fault));
+                self.run_step(&guard, Collective::all_to_all((counts, &mut incoming)).after(fault));
             let (output, fault) = or_empty(told.map(drop).and_then(|()| room_for(&incoming)));
             let exchange = Collective::all_to_all_varying((input, output), counts, &incoming);
-            Ok(self.run_unreported(exchange.after(fault))?.1)
+            Ok(self.run_step(&guard, exchange.after(fault))?.1)
         })
+    }
+
+    /// A count for each rank, if this one gathers. With no `root`, every rank does.
+    pub(crate) fn room_for_counts(&self, root: Option<usize>) -> Vec<usize> {
+        vec![0; if root.is_none_or(|root| root == self.as_root()) { self.peers() } else { 0 }]
     }
 
     fn gather_unknown<T: Element>(
@@ -54,14 +60,13 @@ impl Communicator {
         input: &(impl Buffer<Element = T> + ?Sized),
         root: Option<usize>,
     ) -> Result<Vec<T>> {
-        let is_receiver = root.is_none_or(|root| root == self.as_root());
-        let mut counts = vec![0; if is_receiver { self.peers() } else { 0 }];
+        let (guard, mut counts) = (self.enter_collective()?, self.room_for_counts(root));
         // A view that has no length fails the second step.
         let own = length(input).unwrap_or(0);
-        let told = self.run_unreported(Collective::gathering((own, &mut counts), None, root));
+        let told = self.run_step(&guard, Collective::gathering((own, &mut counts), None, root));
         let (output, fault) = or_empty(told.map(drop).and_then(|()| room_for(&counts)));
         let gather = Collective::gathering((input, output), Some(&counts), root);
-        Ok(self.run_unreported(gather.after(fault))?.1)
+        Ok(self.run_step(&guard, gather.after(fault))?.1)
     }
 }
 

@@ -90,7 +90,7 @@ impl Collective<'_> {
     }
 
     /// The call as the communicator's channel for collectives must see it.
-    fn on<'a>(&'a self, communicator: &'a Communicator) -> Collective<'a> {
+    pub(super) fn on<'a>(&'a self, communicator: &'a Communicator) -> Collective<'a> {
         communicator.sides().map_or(*self, |sides| Collective::Inter { sides, call: self })
     }
 }
