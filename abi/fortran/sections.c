@@ -18,6 +18,12 @@ __attribute__((visibility("hidden"))) void swath_read_descriptor(const CFI_cdesc
     it->is_contiguous |= !it->elements;
 }
 
+/* Only the interfaces of blocking calls lack bind(C). */
+static void describe(void *array, enum usage usage, struct section *it) {
+    if (usage == BLOCKING) swath_describe_(array, it);
+    else swath_read_descriptor(array, it);
+}
+
 static void *untyped(struct call *call, const struct section *it, enum usage usage, bool is_written) {
     if (it->is_contiguous || usage == ADDRESS_ONLY) return buffer_in_c(it->base);
     if (usage != UNBOUNDED) return copy_section(call, it, usage, is_written);
@@ -27,7 +33,7 @@ static void *untyped(struct call *call, const struct section *it, enum usage usa
 
 void *section(struct call *call, void *array, enum usage usage, bool is_written) {
     struct section it;
-    swath_describe_(array, &it);
+    describe(array, usage, &it);
     return untyped(call, &it, usage, is_written);
 }
 
@@ -69,7 +75,7 @@ static MPI_Datatype prefix_of(const struct section *it, MPI_Count count, MPI_Dat
 
 void *typed_section(struct call *call, void *array, MPI_Count *count, MPI_Datatype *datatype, enum usage usage, bool is_written) {
     struct section it;
-    swath_describe_(array, &it);
+    describe(array, usage, &it);
     if (it.is_contiguous || *count <= 0 || *datatype == MPI_DATATYPE_NULL) return buffer_in_c(it.base);
     MPI_Count extent = extent_within(&it, *datatype);
     if (!extent) return untyped(call, &it, usage, is_written);

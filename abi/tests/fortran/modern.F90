@@ -43,6 +43,8 @@ program modern
   call other_elements
   call collectives
   call persistent_copies
+  call neighbours
+  call components
   call windows
   call files
   call MPI_Finalize()
@@ -70,11 +72,14 @@ contains
 
   ! The datatype is smaller than an element, and then larger.
   subroutine other_elements
-    character(len=3) :: words(4)
+    character(len=3), asynchronous :: words(4)
     integer :: bytes
     words = merge(['one', 'two', 'six', 'ten'], ['---', '---', '---', '---'], rank == 0)
     call MPI_Bcast(words(::2), 5, MPI_CHARACTER, 0, world)
     CHECK(rank == 0 .or. all(words == ['one', '---', 'si-', '---']))
+    call MPI_Ibcast(words(2::2), 6, MPI_CHARACTER, 0, world, requests(1))
+    call MPI_Wait(requests(1), status)
+    CHECK(words(2) == 'two' .and. words(4) == 'ten')
     call MPI_Sizeof(words, bytes)
     CHECK(bytes == 1)
 
@@ -115,6 +120,40 @@ contains
     end do
     call MPI_Request_free(requests(1))
     call MPI_Request_free(requests(2))
+  end subroutine
+
+  subroutine neighbours
+    type(MPI_Comm) :: pair
+    integer :: sources, destinations
+    logical :: is_weighted
+    call MPI_Dist_graph_create_adjacent(world, 1, [peer], MPI_UNWEIGHTED, 1, [peer], MPI_UNWEIGHTED, MPI_INFO_NULL, .false., pair)
+    call MPI_Dist_graph_neighbors_count(pair, sources, destinations, is_weighted)
+    got = 0
+    call MPI_Neighbor_alltoallw_init(mine(1, :, 1), [2], [4_MPI_ADDRESS_KIND], [MPI_INTEGER], &
+                                     got(3, :, 1), [1], [0_MPI_ADDRESS_KIND], [MPI_2INTEGER], pair, MPI_INFO_NULL, requests(1))
+    call MPI_Start(requests(1))
+    call MPI_Wait(requests(1), status)
+    CHECK(.not. is_weighted .and. all(got(3, :, 1) == [theirs(1, 2:3, 1), 0, 0, 0]))
+    call MPI_Request_free(requests(1))
+  end subroutine
+
+  ! One component of an array of records, and a communicator that a request makes.
+  subroutine components
+    type particle
+      real(8) :: position(3)
+      integer :: cell
+    end type
+    type(particle), asynchronous :: particles(4)
+    type(MPI_Comm), asynchronous :: copy
+    call MPI_Comm_idup(world, copy, requests(1))
+    call MPI_Wait(requests(1), status)
+    particles = particle(0, 0)
+    call MPI_Irecv(particles%cell, 4, MPI_INTEGER, peer, 0, copy, requests(1))
+    call MPI_Send(mine(1, 1, :), 4, MPI_INTEGER, peer, 0, copy)
+    call MPI_Wait(requests(1), status)
+    CHECK(all(particles%cell == theirs(1, 1, :)))
+    call MPI_Allreduce(MPI_IN_PLACE, particles%cell, 4, MPI_INTEGER, MPI_MAX, copy)
+    CHECK(all(particles%cell == max(mine(1, 1, :), theirs(1, 1, :))) .and. all(particles%position(1) == 0))
   end subroutine
 
   subroutine windows

@@ -73,9 +73,8 @@ pub(crate) fn definitions(abi: Abi) -> String {
     for procedure in
         [Binding::Classic, Binding::F08].map(|it| procedures(&functions, abi, it)).iter().flatten()
     {
-        let symbol = format!("{}_", procedure.specific_name().to_lowercase());
         let key = (&procedure.function.name, procedure.definition());
-        names.entry(key).or_default().extend([format!("p{symbol}"), symbol]);
+        names.entry(key).or_default().extend(["P", ""].map(|prefix| procedure.symbol(prefix)));
     }
     let define = |((_, definition), names): ((_, String), Vec<String>)| {
         let aliases = names[1..].iter().map(|alias| format!("ALIAS({alias}, {});\n", names[0]));

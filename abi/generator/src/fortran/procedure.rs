@@ -23,13 +23,26 @@ impl<'a> Procedure<'a> {
     }
 
     /// The name that the standard gives it, which a profiler may define.
-    pub(super) fn specific_name(&self) -> String {
+    fn specific_name(&self) -> String {
         let suffix = match self.binding {
             Binding::Classic => "",
             Binding::F08 if self.dummies().any(|(_, it)| it.data_type == BUFFER) => "_f08ts",
             Binding::F08 => "_f08",
         };
         format!("{}{suffix}", self.function.name)
+    }
+
+    /// Whether it uses a buffer after it returns. Without `bind(C)`, gfortran would pass a
+    /// temporary for a section such as `particles%mass`.
+    fn is_bound_to_c(&self) -> bool {
+        self.binding == Binding::F08
+            && self.dummies().any(|(_, it)| it.attributes.contains("asynchronous"))
+    }
+
+    /// The linker's name. `prefix` is `P` for the profiling name.
+    pub(super) fn symbol(&self, prefix: &str) -> String {
+        let name = format!("{prefix}{}", self.specific_name());
+        if self.is_bound_to_c() { name } else { name.to_lowercase() + "_" }
     }
 
     /// Callbacks cannot tell two forms apart, so there the large one keeps its name.
@@ -53,7 +66,6 @@ impl<'a> Procedure<'a> {
         Some((c_type, fortran.unwrap_or_else(|| panic!("Fortran cannot return {c_type}"))))
     }
 
-    /// `prefix` is `P` for the profiling name.
     pub(super) fn interface(&self, prefix: &str) -> String {
         let name = format!("{prefix}{}", self.specific_name());
         let (mut keywords, mut lines): (Vec<_>, Vec<_>) = (self.dummies())
@@ -69,8 +81,10 @@ impl<'a> Procedure<'a> {
         }
         lines.extend(self.result().map(|(_, data_type)| format!("{data_type} :: {name}")));
         let kind = if self.result().is_some() { "function" } else { "subroutine" };
+        let bind =
+            if self.is_bound_to_c() { format!(" bind(C, name={name:?})") } else { String::new() };
         format!(
-            "{kind} {name}({})\nimport\n{}\nend {kind}\n",
+            "{kind} {name}({}){bind}\nimport\n{}\nend {kind}\n",
             keywords.join(", "),
             lines.join("\n")
         )
