@@ -3,7 +3,7 @@
 
 /// The network is read at least once in this many polls, for unexpected messages and for peers
 /// that ask for credit or a connection.
-const MOST_SKIPS: u16 = 256;
+const MOST_SKIPS: u16 = 768;
 
 #[derive(Default)]
 pub(super) struct Demand {
