@@ -44,6 +44,14 @@ fn write(array: &Array<c_int>, room: usize, values: impl Iterator<Item = usize>)
     array.write(values.take(room).map(|value| value as c_int))
 }
 
+/// Programs give `MPI_PROC_NULL` at a boundary, as on a grid.
+fn peers(ranks: &Integers, length: usize) -> Result<Vec<Option<usize>>> {
+    let peer = |rank: i64| {
+        (rank != MPI_PROC_NULL.into()).then(|| natural(rank, "a neighbour", ErrorClass::Rank))
+    };
+    ranks.read(length)?.into_iter().map(|rank| peer(rank).transpose()).collect()
+}
+
 fn new_graph(ranks: c_int, ends: Integers, edges: Integers) -> Result<Graph> {
     let ends = ends.naturals(length(ranks, "nnodes")?, ErrorClass::Argument)?;
     let edges = edges.naturals(ends.last().copied().unwrap_or(0), ErrorClass::Argument)?;
@@ -145,8 +153,8 @@ pub(crate) fn dist_graph_create_adjacent(
             _ => None,
         };
         Ok(Adjacent {
-            sources: sources.naturals(incoming, ErrorClass::Rank)?,
-            destinations: destinations.naturals(outgoing, ErrorClass::Rank)?,
+            sources: peers(&sources, incoming)?,
+            destinations: peers(&destinations, outgoing)?,
             weights,
         })
     };
@@ -198,8 +206,9 @@ pub(crate) fn dist_graph_neighbors(
 ) -> Result<()> {
     let (neighbours, weights) = distributed_graph_of(comm)?;
     let rooms = [length(most_sources, "maxindegree")?, length(most_destinations, "maxoutdegree")?];
-    write(&sources, rooms[0], neighbours.sources().iter().flatten().copied())?;
-    write(&destinations, rooms[1], neighbours.destinations().iter().flatten().copied())?;
+    let rank = |peer: &Option<usize>| peer.map_or(MPI_PROC_NULL, |rank| rank as c_int);
+    sources.write(neighbours.sources().iter().take(rooms[0]).map(rank))?;
+    destinations.write(neighbours.destinations().iter().take(rooms[1]).map(rank))?;
     for (side, Weights(array)) in [source_weights, destination_weights].iter().enumerate() {
         if let Some((array, weights)) = array.as_ref().zip(weights) {
             write(array, rooms[side], weights[side].iter().map(|&weight| weight as usize))?;

@@ -65,6 +65,15 @@ static void a_rank_with_no_neighbours_needs_no_buffer(int _) {
     if (rank == 0) SAME(in, 10, -1, 20, 21);
 }
 
+static void a_null_neighbour_keeps_its_place(int _) {
+    int sides[] = {rank ? 0 : MPI_PROC_NULL, rank ? MPI_PROC_NULL : 1}, listed[4];
+    MPI_Dist_graph_create_adjacent(WORLD, 2, sides, MPI_UNWEIGHTED, 2, sides, MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &comm);
+    MPI_Dist_graph_neighbors(comm, 2, listed, MPI_UNWEIGHTED, 2, listed + 2, MPI_UNWEIGHTED);
+    SAME(listed, sides[0], sides[1], sides[0], sides[1]);
+    fill(), MPI_Neighbor_alltoall(out, 1, MPI_INT, in, 1, MPI_INT, comm);
+    SAME(in, rank ? 1 : -1, rank ? -1 : 10);
+}
+
 static void bad_graphs_fail_on_every_rank(int _) {
     int peer = rank == 1 ? ranks : 0, one = 1;
     MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
@@ -88,6 +97,7 @@ static const struct test_case cases[] = {
     CASE(a_whole_graph_is_known_everywhere, 4),
     CASE(edges_reach_their_ends_from_any_rank, 5),
     CASE(a_rank_with_no_neighbours_needs_no_buffer, 3),
+    CASE(a_null_neighbour_keeps_its_place, 2),
     CASE(bad_graphs_fail_on_every_rank, 3),
 };
 RUN_CASES(cases)

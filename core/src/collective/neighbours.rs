@@ -36,12 +36,11 @@ impl Neighbours {
     /// Where edges repeat, the first block that is sent fills the first that is received, and so on.
     pub(crate) fn in_graph(
         rank: usize,
-        sources: &[usize],
-        destinations: &[usize],
+        sources: Vec<Option<usize>>,
+        destinations: Vec<Option<usize>>,
         is_consistent: bool,
     ) -> Self {
-        let listed = |ranks: &[usize]| ranks.iter().copied().map(Some).collect();
-        Self { is_consistent, ..Self::new(rank, listed(sources), listed(destinations), |it| it) }
+        Self { is_consistent, ..Self::new(rank, sources, destinations, |it| it) }
     }
 
     /// `around` has the lower and the higher neighbour of each axis. What goes down an axis arrives

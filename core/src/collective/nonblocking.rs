@@ -88,7 +88,7 @@ impl Nonblocking {
         prepared: Vec<Option<Handle>>,
         end: End,
     ) -> Arc<Self> {
-        let (cursor, pending) = (schedule.cursor(), Vec::new());
+        let (cursor, pending) = (schedule.cursor(), Vec::with_capacity(schedule.widest_round()));
         let state = Lock::new(State { schedule, cursor, tag, pending, prepared, end });
         Arc::new(Self { channel: channel.clone(), unfinished: 0.into(), state })
     }

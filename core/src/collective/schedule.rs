@@ -172,6 +172,14 @@ impl Schedule {
         }
     }
 
+    /// The most messages that one round starts.
+    pub(super) fn widest_round(&self) -> usize {
+        let rounds = self.steps.split(|step| matches!(step, Step::FinishRound));
+        let is_message =
+            |step: &&Step| !matches!(step, Step::Transfer { .. } | Step::Combine { .. });
+        rounds.map(|round| round.iter().filter(is_message).count()).max().unwrap_or(0)
+    }
+
     /// For each step: if it moves a long message, its peer, its bytes, and whether it sends them.
     pub(super) fn long_messages(&self) -> impl Iterator<Item = Option<(usize, &Region, bool)>> {
         self.steps.iter().map(|step| {

@@ -25,7 +25,9 @@ impl Communicator {
 
     /// A communicator of the ranks on this rank's host, in their order here.
     pub fn split_by_host(&self) -> Result<Self> {
-        let made = self.call("split_by_host", || creation::split_by_host(self, true, 0))?;
+        let made = self.call("split_by_host", || {
+            self.check_intra().and_then(|()| creation::split_by_host(self, true, 0))
+        })?;
         Ok(made.expect("it took part"))
     }
 
@@ -55,7 +57,8 @@ impl Communicator {
     /// The same ranks with a graph, in which this rank has these [`neighbours`](Self::neighbours).
     /// Both ends of an edge must list it, or else the neighbourhood collectives fail.
     pub fn graph(&self, sources: &[usize], destinations: &[usize]) -> Result<Self> {
-        let (sources, destinations) = (sources.to_vec(), destinations.to_vec());
+        let listed = |ranks: &[usize]| ranks.iter().copied().map(Some).collect();
+        let (sources, destinations) = (listed(sources), listed(destinations));
         self.call("graph", || {
             adjacent_graph(self, Ok(Adjacent { sources, destinations, weights: None }))
         })

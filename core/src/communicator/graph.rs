@@ -19,13 +19,13 @@ use super::topology::{Graph, Shape, Topology};
 use crate::collective::{Blocks, Buffer, Collective, ContextGuard, Neighbours, Operands};
 use crate::error::{Error, ErrorClass, Result};
 
-/// A rank's own edges.
+/// A rank's own edges. `None` is `MPI_PROC_NULL`, which keeps a block's place.
 #[derive(Debug, Default)]
 pub struct Adjacent {
-    /// The ranks that send to this one.
-    pub sources: Vec<usize>,
-    /// The ranks that this one sends to.
-    pub destinations: Vec<usize>,
+    /// The ranks that it receives from.
+    pub sources: Vec<Option<usize>>,
+    /// The ranks that it sends to.
+    pub destinations: Vec<Option<usize>>,
     /// Those of the sources and those of the destinations.
     pub weights: Option<[Vec<u32>; 2]>,
 }
@@ -59,12 +59,16 @@ pub fn adjacent_graph(communicator: &Communicator, own: Result<Adjacent>) -> Res
     communicator.check_intra()?;
     let (parent, rank) = (Parent::enter(communicator)?, communicator.rank());
     let own = own.and_then(|own| {
-        check_ranks(own.sources.iter().chain(&own.destinations).copied(), communicator.size())?;
+        check_ranks(
+            own.sources.iter().chain(&own.destinations).flatten().copied(),
+            communicator.size(),
+        )?;
         Ok(own)
     });
     let balance = own.as_ref().map_or(0, |own| {
-        let outgoing = own.destinations.iter().map(|&to| hash_of((rank, to)));
-        let incoming = own.sources.iter().map(|&from| hash_of((from, rank)).wrapping_neg());
+        let outgoing = own.destinations.iter().flatten().map(|&to| hash_of((rank, to)));
+        let incoming =
+            own.sources.iter().flatten().map(|&from| hash_of((from, rank)).wrapping_neg());
         outgoing.chain(incoming).fold(0, u64::wrapping_add)
     });
     let total = sum(&parent.guard, balance, fault_of(&own));
@@ -88,7 +92,7 @@ pub fn distributed_graph(
     let (is_weighted, mut halves) = (given?.weights.is_some(), delivered?);
     halves.sort_unstable_by_key(|half| half.order);
     let (outgoing, incoming): (Vec<_>, Vec<_>) = halves.iter().partition(|it| it.is_outgoing != 0);
-    let peers = |halves: &[&Half]| halves.iter().map(|half| half.peer as usize).collect();
+    let peers = |halves: &[&Half]| halves.iter().map(|half| Some(half.peer as usize)).collect();
     let weights = |halves: &[&Half]| halves.iter().map(|half| half.weight).collect();
     let weights = is_weighted.then(|| [weights(&incoming), weights(&outgoing)]);
     let own = Adjacent { sources: peers(&incoming), destinations: peers(&outgoing), weights };
@@ -101,9 +105,9 @@ fn finish(
     own: Adjacent,
     is_consistent: bool,
 ) -> Result<Communicator> {
-    let neighbours = Neighbours::in_graph(rank, &own.sources, &own.destinations, is_consistent);
+    let neighbours = Neighbours::in_graph(rank, own.sources, own.destinations, is_consistent);
     let topology = Topology { shape: Shape::Distributed(own.weights), neighbours };
-    parent.copy(parent.agree_on_context()?, Some(Arc::new(topology)))
+    parent.copy(parent.agree_on_context_cheaply()?, Some(Arc::new(topology)))
 }
 
 fn check_ranks(mut ranks: impl Iterator<Item = usize>, size: usize) -> Result<()> {
@@ -168,7 +172,7 @@ fn deliver(
     let (rank, size) = (guard.channel().rank as usize, guard.channel().members.count() as usize);
     for distance in (0..size.next_power_of_two().ilog2()).map(|level| 1 << level) {
         let (before, after) = ((rank + size - distance) % size, (rank + distance) % size);
-        let ring = Neighbours::in_graph(rank, &[before], &[after], true);
+        let ring = Neighbours::in_graph(rank, vec![Some(before)], vec![Some(after)], true);
         let moves = |half: &mut Half| ((half.owner as usize + size - rank) % size) & distance != 0;
         let (mut leaving, mut count) = (Vec::from_iter(held.extract_if(.., moves)), 0);
         let told = shift(guard, &ring, &mut [leaving.len()], slice::from_mut(&mut count), fault);

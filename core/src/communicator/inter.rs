@@ -1,7 +1,6 @@
 //! Making intercommunicators, and merging them. Nothing here calls an error handler.
 
 use std::hash::Hash;
-use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use swath_progress::{Context, Members};
@@ -15,7 +14,7 @@ use super::portable::{exchange_contacts, export, identity, import, spans_jobs};
 use super::{Communicator, Inherited};
 use crate::collective::{Collective, CollectiveContext, derived_context};
 use crate::error::{Error, ErrorClass, Result};
-use crate::handler::ErrorHandler;
+use crate::handler::{ErrorHandler, Reporter};
 use crate::instance::runtime::Runtime;
 
 /// A leader's identity, and the context that it offers. The lesser leader's group comes first.
@@ -30,7 +29,8 @@ struct Offer {
 ///
 /// Only the leader calls `swap`, which gives its bytes to the other leader and returns that one's.
 /// The first swap is of the groups. Groups of several jobs then swap their addresses. The last says
-/// that every member knows of the other group, so no message comes from a stranger. An error of `swap` reaches every local member.
+/// that every member knows of the other group, so no message comes from a stranger. An error of
+/// `swap` reaches every local member. A swap that fails, or that tells of a failure, is the last.
 pub fn connect(
     local: &Communicator,
     leader: usize,
@@ -39,14 +39,22 @@ pub fn connect(
     local.check_intra()?;
     check_leader("local", leader, local.size())?;
     let (guard, own) = (local.enter_collective()?, local.everyone());
+    let mut so_far = Ok(());
     let mut swap_results = |result: Result<Vec<u8>>| -> Result<_> {
-        let theirs = swap(&encode(&result));
-        Ok((result?, decode(&theirs?, "in the remote group")?))
+        so_far.clone()?;
+        let theirs = swap(&encode(&result)).and_then(|it| decode(&it, "in the remote group"));
+        let both = result.and_then(|ours| Ok((ours, theirs?)));
+        both.inspect_err(|error| so_far = Err(error.clone()))
     };
     let told = lead(&guard, leader, || {
         let (ours, theirs) = swap_results(introduction(own))?;
         Ok([&ours[..size_of::<Offer>()], &theirs].concat())
-    })?;
+    });
+    if let Some(error) = told.as_ref().err().filter(|_| local.rank() == leader) {
+        // If a local member is lost, the other leader does not know yet.
+        _ = swap_results(Err(error.clone()));
+    }
+    let told = told?;
     let malformed = || Error::new(ErrorClass::Other, "the remote leader's message is malformed");
     let (offers, group) = told.split_at_checked(2 * size_of::<Offer>()).ok_or_else(malformed)?;
     let [ours, theirs]: [Offer; 2] = bytemuck::pod_read_unaligned(offers);
@@ -83,7 +91,12 @@ pub fn intercommunicator<'a>(
 ) -> Result<Communicator> {
     connect_leaders(local, leader, || {
         let (bridge, rank) = bridge()?;
-        Leaders::new(local, (&bridge.channel().members, rank), bridge.channel().context, tag)
+        Leaders::new(
+            local.everyone(),
+            (&bridge.channel().members, rank),
+            bridge.channel().context,
+            tag,
+        )
     })
 }
 
@@ -95,12 +108,16 @@ pub fn between_groups<'a>(
     tag: &[u8],
     handler: ErrorHandler,
 ) -> Result<Option<Communicator>> {
-    let Some(local) = without_parent(local, tag, handler)? else { return Ok(None) };
     let leaders = || {
         let (group, rank) = remote()?;
-        Leaders::new(&local, (group.members(), rank), Context::zeroed(), tag)
+        Leaders::new(local.members(), (group.members(), rank), Context::zeroed(), tag)
     };
-    connect_leaders(&local, leader, leaders).map(Some)
+    let made = without_parent(local, tag, handler).inspect_err(|error| {
+        if local.rank() == Some(leader) {
+            _ = leaders().and_then(|it| it.swap(&encode(&Err(error.clone()))));
+        }
+    });
+    made?.map(|local| connect_leaders(&local, leader, leaders)).transpose()
 }
 
 /// One communicator of both groups. The one that is `high` comes last, if only one is.
@@ -157,20 +174,21 @@ struct Leaders(CollectiveContext);
 impl Leaders {
     /// The other leader is the member at `rank`. Both give the same `base` and `tag`.
     fn new(
-        local: &Communicator,
+        local: &Members,
         (members, rank): (&Members, usize),
         base: Context,
         tag: impl Hash,
     ) -> Result<Self> {
         check_leader("remote", rank, members.count() as usize)?;
-        let (engine, other) = (local.channel().engine, members.job_rank(rank as u32));
-        if local.everyone().position_of(other).is_some() {
+        let (engine, other) = (Runtime::get().engine, members.job_rank(rank as u32));
+        if local.position_of(other).is_some() {
             return Err(Error::new(ErrorClass::Rank, "the remote leader is in the local group"));
         }
         let mut both: [Rank; 2] = [engine.rank(), other];
         both.sort_by_key(|&peer| identity(peer));
         let context = derived_context(base, ("leaders", tag, both.map(identity))).for_collectives();
-        let (members, owner) = (Members::listed(both.into()), Arc::clone(local.reporter()));
+        let (members, owner) =
+            (Members::listed(both.into()), Reporter::new("communicator", "", ErrorHandler::Return));
         let channel = engine.channel(context, members, u32::from(both[0] == other), owner)?;
         Ok(Self(CollectiveContext::new(channel, None)))
     }

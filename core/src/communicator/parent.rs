@@ -62,14 +62,25 @@ impl<'a> Parent<'a> {
     /// A new context, on a lane where the parent's members can reach each other.
     pub(super) fn agree_on_context(&self) -> Result<Context> {
         let context = broadcast_context(&self.guard)?;
-        let (known_lanes, lane) = (&self.communicator.0.inherited.known_lanes, context.lane());
-        if Runtime::get().cluster.has_network() && known_lanes.load(Relaxed) & 1 << lane == 0 {
-            if !self.exchange_addresses(lane)? {
-                return Ok(context.on_lane(self.guard.channel().context.lane()));
-            }
-            known_lanes.fetch_or(1 << lane, Relaxed);
+        if !self.knows(context.lane()) && self.exchange_addresses(context.lane())? {
+            self.communicator.0.inherited.known_lanes.fetch_or(1 << context.lane(), Relaxed);
         }
-        Ok(context)
+        Ok(self.on_known_lane(context))
+    }
+
+    /// The same, but it never exchanges addresses, which costs by the number of members.
+    pub(super) fn agree_on_context_cheaply(&self) -> Result<Context> {
+        broadcast_context(&self.guard).map(|context| self.on_known_lane(context))
+    }
+
+    fn knows(&self, lane: usize) -> bool {
+        let known_lanes = self.communicator.0.inherited.known_lanes.load(Relaxed);
+        !Runtime::get().cluster.has_network() || known_lanes & 1 << lane != 0
+    }
+
+    fn on_known_lane(&self, context: Context) -> Context {
+        let own = self.guard.channel().context.lane();
+        if self.knows(context.lane()) { context } else { context.on_lane(own) }
     }
 
     /// False if a member cannot open the lane, as when its NIC has no endpoint left.

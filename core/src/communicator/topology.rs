@@ -7,13 +7,18 @@ use crate::error::{Error, ErrorClass, Result};
 /// One rank's view of a topology. Duplicates share it.
 #[derive(Debug)]
 pub struct Topology {
+    /// What it was made from.
     pub shape: Shape,
+    /// This rank's.
     pub neighbours: Neighbours,
 }
 
+/// The kinds of topology.
 #[derive(Debug)]
 pub enum Shape {
+    /// A Cartesian one.
     Grid(Grid),
+    /// A graph that every rank knows whole.
     Graph(Graph),
     /// A graph of which each rank knows only its own edges. If it is weighted, this has the weights
     /// of those that come in and of those that go out.
@@ -29,7 +34,8 @@ impl Topology {
 
     pub(super) fn of_graph(graph: Graph, rank: usize) -> Self {
         let own = graph.neighbours_of(rank).expect("the graph has this rank");
-        let neighbours = Neighbours::in_graph(rank, own, own, graph.is_symmetric());
+        let own = Vec::from_iter(own.iter().copied().map(Some));
+        let neighbours = Neighbours::in_graph(rank, own.clone(), own, graph.is_symmetric());
         Self { neighbours, shape: Shape::Graph(graph) }
     }
 }
@@ -55,14 +61,17 @@ impl Graph {
         Err(Error::new(ErrorClass::Argument, cause))
     }
 
+    /// Where each rank's edges end.
     pub fn ends(&self) -> &[usize] {
         &self.ends
     }
 
+    /// The neighbours of each rank in turn.
     pub fn edges(&self) -> &[usize] {
         &self.edges
     }
 
+    /// Fails unless the graph has `rank`.
     pub fn neighbours_of(&self, rank: usize) -> Result<&[usize]> {
         let Some(&end) = self.ends.get(rank) else {
             let cause = format!("a graph of {} has no rank {rank}", self.ends.len());

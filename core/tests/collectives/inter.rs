@@ -69,6 +69,7 @@ fn it_splits_merges_and_refuses_what_needs_one_group() {
         }
         let scanned = inter.scan(&mut matrices(0, 1), &in_order());
         assert_eq!(scanned.unwrap_err().class(), ErrorClass::Communicator);
+        assert_eq!(inter.split_by_host().unwrap_err().class(), ErrorClass::Communicator);
         // A block for each local rank is the wrong length, in both groups.
         let gathered = inter.all_to_all(&vec![0_u8; inter.size()], &mut vec![0; inter.size()]);
         assert_eq!(gathered.unwrap_err().class(), ErrorClass::Count);
@@ -87,4 +88,23 @@ fn a_wait_on_a_remote_rank_that_has_left_fails() {
             assert_eq!(inter.barrier().unwrap_err().class(), ErrorClass::PeerLost);
         }
     });
+}
+
+#[test]
+fn a_death_in_one_group_fails_the_creation_in_both() {
+    let outcome = Ranks::new(4).keep_going().outcome(|world| {
+        let (rank, remote_leader) = (world.rank(), (world.rank() & 2) ^ 2);
+        let half = world.split(Some(remote_leader as i64), 0).unwrap().unwrap();
+        let living = world.split((rank != 1).then_some(0), 0).unwrap();
+        // Rank 1 dies once all the others have both their communicators.
+        world.gather(&[0_u8], &mut [0; 4], 1).unwrap();
+        let Some(living) = living else { std::process::abort() };
+        assert!(rank != 0 || world.receive(&mut [0_u8], 1, 0).is_err());
+        let made = half.intercommunicator(0, &living, remote_leader / 2, 0);
+        assert_eq!(made.unwrap_err().class(), ErrorClass::PeerLost);
+        // Rank 0 stays, since its departure would end the other leader's wait.
+        living.barrier().unwrap();
+        println!("failed as it should");
+    });
+    assert_eq!(outcome.output.matches("failed as it should").count(), 3, "{}", outcome.output);
 }

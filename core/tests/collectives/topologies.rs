@@ -41,3 +41,18 @@ fn a_graph_is_the_same_whoever_gives_its_edges() {
         }
     });
 }
+
+#[test]
+fn lengths_need_match_only_along_an_edge() {
+    Ranks::new(3).run(|world| {
+        let (rank, line) = (
+            world.rank(),
+            world.graph_of_edges(&[(0, 1), (1, 2)][..2 * usize::from(world.rank() == 0)]),
+        );
+        let (line, own) = (line.unwrap(), vec![rank; [2, 3, 0][rank]]);
+        let [mut gathered, mut dealt] = [(); 2].map(|()| vec![9; [0, 2, 3][rank]]);
+        line.neighbour_all_gather(&own, &mut gathered).unwrap();
+        line.neighbour_all_to_all(&own, &mut dealt).unwrap();
+        assert!(gathered == dealt && dealt.iter().all(|&from| from + 1 == rank));
+    });
+}

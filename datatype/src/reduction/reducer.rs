@@ -1,6 +1,6 @@
 //! Runs an operation over buffers in a datatype's memory layout, leaving the gaps alone.
 
-use std::{fmt, sync::Arc};
+use std::{cell::Cell, fmt, sync::Arc};
 
 use crate::error::{Error, ErrorClass, Result};
 use crate::merge::{Kernel, Merge};
@@ -18,6 +18,11 @@ const STAGING_BYTES: usize = 8192;
 
 /// Suits any C type.
 const ALIGNMENT: usize = 64;
+
+thread_local! {
+    /// The thread's last staging memory, kept so that a repeated reduction need not allocate.
+    static KEPT_STAGING: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// An operation and a datatype that go together.
 #[derive(Clone)]
@@ -150,7 +155,10 @@ impl Reducer {
         let (units, extent) = (out.len() / unit.size(), unit.extent().unsigned_abs());
         let batch = (STAGING_BYTES / extent).clamp(1, units);
         let staged_bytes = batch * (2 * extent + unit.size());
-        let mut staging = reserve(staged_bytes)?;
+        let mut staging = KEPT_STAGING.try_with(Cell::take).unwrap_or_default();
+        if staging.capacity() < staged_bytes {
+            staging = reserve(staged_bytes)?;
+        }
         staging.resize(staged_bytes, 0);
         let (arrays, packed) = staging.split_at_mut(2 * batch * extent);
         let first = arrays.as_mut_ptr();
@@ -170,6 +178,7 @@ impl Reducer {
             result.read(0, packed);
             out.write(offset, packed);
         }
+        _ = KEPT_STAGING.try_with(|kept| kept.set(staging));
         Ok(())
     }
 

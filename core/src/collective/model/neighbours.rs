@@ -44,11 +44,12 @@ fn repeated_edges_of_a_graph_match_in_order() {
         for _ in 0..dice.below(6 * size) {
             let (from, to) = (dice.below(size), dice.below(size));
             edges.push(((from, destinations[from].len()), (to, sources[to].len())));
-            destinations[from].push(to);
-            sources[to].push(from);
+            destinations[from].push(Some(to));
+            sources[to].push(Some(from));
         }
-        let of =
-            |rank: usize| Neighbours::in_graph(rank, &sources[rank], &destinations[rank], true);
+        let of = |rank: usize| {
+            Neighbours::in_graph(rank, sources[rank].clone(), destinations[rank].clone(), true)
+        };
         check(&Vec::from_iter((0..size).map(of)), &edges, dice);
     });
 }

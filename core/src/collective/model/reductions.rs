@@ -161,8 +161,8 @@ fn the_ranks_of_a_scan_may_differ_in_their_layouts() {
         let placement = Some((0..size as u32).map(|rank| rank / 3).collect());
         let results = Job { placement, ..Job::default() }.run(&calls, dice).results;
         assert!(results.iter().all(Result::is_ok), "{results:?}");
-        for rank in usize::from(!inclusive)..size {
-            assert!(all[rank].result(rank) == all[rank].serial(rank + usize::from(inclusive)));
+        for (rank, own) in all.iter().enumerate().skip(usize::from(!inclusive)) {
+            assert!(own.result(rank) == own.serial(rank + usize::from(inclusive)));
         }
     });
 }

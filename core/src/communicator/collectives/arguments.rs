@@ -187,9 +187,11 @@ impl<T: Element> Arguments<T> {
         [outgoing, size]: [usize; 2],
     ) -> Result<()> {
         let (Self { input, output, .. }, rank) = (self, communicator.as_root());
-        // The groups of an intercommunicator may differ in their blocks, and its root has none.
+        // Lengths need match only along an edge, or from one group to the other.
         let is_inter = communicator.is_inter();
-        let like = |own: usize| (!is_inter).then_some(own);
+        let may_differ =
+            is_inter || matches!(call, Call::NeighbourGather(_) | Call::NeighbourAllToAll(_));
+        let like = |own: usize| (!may_differ).then_some(own);
         if is_inter && matches!(*call, Call::Reduce(Recipients::Root(root), _) if root == rank) {
             *input = None;
         }
@@ -214,7 +216,7 @@ impl<T: Element> Arguments<T> {
             }
             (&Call::AllToAll { counts } | &Call::NeighbourAllToAll(counts), input) => {
                 let lengths = (input.as_ref().map(|it| it.length), output.length);
-                check_transposed(lengths, counts, [outgoing, size], is_inter)?;
+                check_transposed(lengths, counts, [outgoing, size], may_differ)?;
                 [input, Some(output)]
             }
             (&Call::Reduce(Recipients::Root(root), _), Some(input)) if root != rank => {
@@ -305,10 +307,10 @@ fn check_transposed(
     (input, output): (Option<usize>, usize),
     counts: Option<[&[usize]; 2]>,
     [outgoing, size]: [usize; 2],
-    is_inter: bool,
+    may_differ: bool,
 ) -> Result<()> {
     match (input, counts) {
-        (Some(input), None) if outgoing == size && !is_inter => check_output(input, output)?,
+        (Some(input), None) if !may_differ => check_output(input, output)?,
         (Some(input), _) => check_shares(input, counts.map(|[sent, _]| sent), outgoing)?,
         (None, Some([sent, received])) if sent != received => {
             let cause = "in place, the input's counts must be the output's";
