@@ -115,6 +115,30 @@ static void a_flood_arrives_in_order(int unused) {
     MPI_Comm_disconnect(&inter);
 }
 
+static void disconnect_completes_freed_requests(int unused) {
+    static int values[1 << 21];
+    MPI_Comm inter = FAMILY(1);
+    MPI_Request request;
+    values[(1 << 21) - 1] = parent() == MPI_COMM_NULL;
+    if (parent() == MPI_COMM_NULL) MPI_Isend(values, 1 << 21, MPI_INT, 0, 0, inter, &request);
+    else MPI_Irecv(values, 1 << 21, MPI_INT, 0, 0, inter, &request);
+    MPI_Request_free(&request);
+    MPI_Comm_disconnect(&inter);
+    CHECK(values[(1 << 21) - 1] == 1);
+}
+
+/* Rank 1 of the parents has never talked to rank 0 of the children. */
+static void a_process_that_has_finalized_is_not_lost(int unused) {
+    MPI_Comm inter = FAMILY(2);
+    int found;
+    if (parent() == MPI_COMM_NULL && rank == 1) {
+        usleep(200000);
+        for (double end = MPI_Wtime() + 0.25; MPI_Wtime() < end; usleep(5000)) MPI_Iprobe(0, 0, inter, &found, MPI_STATUS_IGNORE);
+        say("PASS");
+    }
+    exit(MPI_Finalize());
+}
+
 static void count_in(MPI_Win window, long *own, MPI_Comm comm) {
     int size;
     MPI_Comm_size(comm, &size);
@@ -327,6 +351,8 @@ static const struct test_case cases[] = {
     CASE(messages_and_collectives, 2),
     THREADED(messages_of_threaded_jobs, messages_and_collectives, 1, 2),
     CASE(a_flood_arrives_in_order, 1),
+    CASE(disconnect_completes_freed_requests, 1),
+    CASE(a_process_that_has_finalized_is_not_lost, 2),
     CASE(windows_and_files, 2),
     CASE(strangers_meet, 2),
     CASE(hints_reach_the_children, 2),

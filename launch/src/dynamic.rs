@@ -8,7 +8,7 @@ use std::env;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{LazyLock, Mutex, OnceLock};
+use std::sync::{LazyLock, Mutex, Once, OnceLock};
 
 use rustix::process::{Pid, getpid};
 
@@ -19,7 +19,13 @@ use crate::topology::{ThisHost, host_name};
 
 impl Job {
     pub fn launcher(&mut self) -> &mut dyn Launcher {
-        self.outside_launcher().unwrap_or(Box::leak(Box::new(InProcess)))
+        self.outside_launcher().unwrap_or_else(|| {
+            // Start-up comes here, so this runs after the program's handlers, which may finalize.
+            static ONCE: Once = Once::new();
+            // SAFETY: the handler is a function of this library, which is never unloaded.
+            ONCE.call_once(|| _ = unsafe { libc::atexit(await_spawned_jobs) });
+            Box::leak(Box::new(InProcess))
+        })
     }
 
     /// How many processes can usefully run, this job's included.
@@ -88,11 +94,7 @@ impl Launcher for InProcess {
     }
 
     fn spawn(&mut self, spawn: &Spawn) -> Result<(), Error> {
-        SPAWNER.get_or_init(|| {
-            // SAFETY: the handler is a function of this library, which is never unloaded.
-            unsafe { libc::atexit(await_spawned_jobs) };
-            getpid()
-        });
+        SPAWNER.get_or_init(getpid);
         let parent = spawn.parent.clone();
         PLACE.spawn(spawn.clone(), move |cause| match cause {
             Some(cause) => {

@@ -72,7 +72,7 @@ pub trait RuntimeServices: Send + Sync {
     }
 
     /// The processes of other jobs that must be closing too, before a close that delivers returns.
-    fn partners(&self) -> Vec<Rank> {
+    fn awaited_at_close(&self) -> Vec<Rank> {
         Vec::new()
     }
 

@@ -55,11 +55,14 @@ static void take(const char *step, MPI_Comm *other) {
     else puts(step), fflush(stdout);
 }
 
+static void finalize(void) { MPI_Finalize(); }
+
 int main(int argc, char **argv) {
     if (argc != 4) return 2;
     if (!strcmp(argv[1], "child") && !strcmp(argv[3], "never-start")) return 3;
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(WORLD, &rank), MPI_Comm_size(WORLD, &ranks);
+    if (!strcmp(argv[2], "finalize-at-exit")) atexit(finalize);
     MPI_Comm other = meet(argv);
     for (char *step = strtok(argv[3], ","); step; step = strtok(NULL, ",")) take(step, &other);
 }

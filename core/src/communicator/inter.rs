@@ -78,7 +78,7 @@ pub fn connect(
     // SAFETY: a barrier has no buffer.
     let ready = unsafe { guard.run(&Collective::Barrier, made.as_ref().err().cloned()) };
     let agreed = lead(&guard, leader, || Ok(swap_results(ready.map(|()| Vec::new()))?.1));
-    made.and_then(|made| agreed.inspect_err(|_| _ = made.disconnect_peers()).map(|_| made))
+    made.and_then(|made| agreed.inspect_err(|_| made.disconnect_peers()).map(|_| made))
 }
 
 /// `MPI_Intercomm_create`. Only the leader asks `bridge` for a communicator that holds the other

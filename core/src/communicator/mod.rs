@@ -163,9 +163,8 @@ impl Communicator {
     }
 
     /// Ends the connection to its members of other jobs, unless another communicator holds them.
-    /// False if it has none.
-    pub(crate) fn disconnect_peers(&self) -> bool {
-        self.0.connection.as_ref().map(Connection::disconnect).is_some()
+    pub(crate) fn disconnect_peers(&self) {
+        self.0.connection.iter().for_each(Connection::disconnect);
     }
 
     fn session(&self) -> Option<SessionId> {

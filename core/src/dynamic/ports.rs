@@ -114,10 +114,11 @@ pub fn disconnect(communicator: &Communicator) -> Result<()> {
         _ => Ok(()),
     };
     meet()?;
-    // No member returns, and perhaps fails, while a launcher still counts another as connected.
-    if communicator.disconnect_peers() {
-        meet()?;
-        communicator.channel().engine.poll(); // sends what has been coalesced
-    }
+    let channel = communicator.channel();
+    channel.engine.await_matched_receives(channel); // their requests may have been freed
+    communicator.disconnect_peers();
+    // No member returns while another still reads its buffer, or counts as connected at a launcher.
+    meet()?;
+    channel.engine.poll(); // sends what has been coalesced
     Ok(())
 }

@@ -201,7 +201,6 @@ pub(crate) fn meet_parent(world: &Communicator) -> Result<Option<Communicator>> 
     let address = parse_name(words.next().unwrap_or_default().as_bytes())?;
     let own = format!("{}:", job.appnum());
     words.find_map(|word| word.strip_prefix(&own)?.parse().ok()).inspect(|&it| job.set_appnum(it));
-    job.launcher().set_connected(true)?;
     drop(job);
     let met = meet(world, 0, || call(&address, Duration::MAX), Error::from);
     met.map(Some).map_err(|cause| spawn_error(format!("cannot reach the parent job: {cause}")))

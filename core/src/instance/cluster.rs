@@ -346,8 +346,8 @@ impl RuntimeServices for &'static Cluster {
         self.is_of_other_job(peer) && !self.others.is_connected_to(peer)
     }
 
-    fn partners(&self) -> Vec<Rank> {
-        self.others.partners()
+    fn awaited_at_close(&self) -> Vec<Rank> {
+        self.others.awaited_at_close()
     }
 
     fn departures(&self) -> Vec<Departure> {

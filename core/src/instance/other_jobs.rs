@@ -3,7 +3,7 @@
 //! Two processes are connected from the first communicator that holds both, until the last such
 //! communicator is disconnected. A few of them are this process's *partners*, so that every process
 //! of a connected job has one in this job, without each having a connection to each. Partners watch
-//! each other for losses, tell each other of an abort, and wait for each other when they finalize.
+//! each other for losses, and tell each other of an abort.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -20,6 +20,9 @@ use super::runtime::Runtime;
 use super::settings::Settings;
 use crate::Result;
 use crate::fatal::abort;
+
+/// Past this many connected processes, finalizing waits only for the partners, to save connections.
+const AWAITED_LIMIT: usize = 1024;
 
 pub(crate) struct OtherJobs {
     pub(crate) table: Arc<PeerTable>,
@@ -93,7 +96,16 @@ impl OtherJobs {
         lock(&self.connected).contains_key(&peer)
     }
 
-    pub(super) fn partners(&self) -> Vec<Rank> {
+    /// A process that has not had our goodbye would take a refused call for our loss.
+    pub(super) fn awaited_at_close(&self) -> Vec<Rank> {
+        let connected = lock(&self.connected);
+        match connected.len() <= AWAITED_LIMIT {
+            true => connected.keys().copied().collect(),
+            false => partners_in(&connected),
+        }
+    }
+
+    fn partners(&self) -> Vec<Rank> {
         partners_in(&lock(&self.connected))
     }
 

@@ -39,6 +39,11 @@ impl Engine {
         self.lane_of(channel).enter().has_said_goodbye(rank)
     }
 
+    /// Waits until every receive that has matched on the channel's lane has its data.
+    pub fn await_matched_receives(&self, channel: &ChannelState) {
+        self.wait_until(|| !self.lane_of(channel).enter().is_receiving());
+    }
+
     fn drain(&self) {
         let began = Instant::now();
         while !self.lanes().all(|lane| lane.enter().is_drained()) && began.elapsed() < DRAIN_LIMIT {
@@ -56,7 +61,7 @@ impl Engine {
         self.drain();
     }
 
-    /// Waits only for peers to poll and, if it delivers, for receivers and for other jobs' partners.
+    /// Waits only for peers to poll and, if it delivers, for receivers and for connected jobs.
     /// Afterwards no peer or device touches the program's memory. Returns the final counters.
     pub fn close(&self, unsent: Unsent) -> std::collections::BTreeMap<String, u64> {
         self.poll();
@@ -76,7 +81,7 @@ impl Engine {
         self.on_all_lanes(Protocol::say_goodbye);
         self.until_all_lanes(|lane| lane.is_acknowledged());
         if unsent == Unsent::Deliver {
-            self.await_partners();
+            self.await_other_jobs();
         }
         self.drain();
         self.stop_progress_thread();

@@ -40,16 +40,17 @@ impl Engine {
     }
 
     /// For an engine that has said goodbye.
-    pub(super) fn await_partners(&self) {
-        let mut partners = self.job.services.partners();
-        if partners.is_empty() {
+    pub(super) fn await_other_jobs(&self) {
+        let mut awaited = self.job.services.awaited_at_close();
+        if awaited.is_empty() {
             return;
         }
+        self.watch(&awaited);
         self.wait_until(|| {
             let mut guard = self.first_lane();
             guard.say_goodbye_to_new_peers();
-            while partners.pop_if(|peer| guard.is_closing_or_gone(*peer)).is_some() {}
-            partners.is_empty() && guard.is_acknowledged()
+            while awaited.pop_if(|peer| guard.is_closing_or_gone(*peer)).is_some() {}
+            awaited.is_empty() && guard.is_acknowledged()
         });
     }
 }

@@ -346,7 +346,7 @@ impl Events for Protocol {
         self.dispatch_packet(packet).unwrap_or_else(|cause| self.drop_malformed("a packet", cause));
     }
 
-    /// The key and the sender in its head are those of the other job.
+    /// The key and the sender in its head mean nothing here.
     fn packet_from(&mut self, peer: Rank, packet: &[u8]) {
         split_packet(packet)
             .and_then(|(head, frames)| self.admit_packet(peer, head.number, frames))

@@ -107,7 +107,9 @@ impl Peers {
             }
             None => {
                 job.services.watch(rank);
-                Route::Network(Box::new(Connection::new(job.key, job.rank, rank)))
+                // Another job must not learn this one's key.
+                let key = if job.is_of_other_job(rank) { 0 } else { job.key };
+                Route::Network(Box::new(Connection::new(key, job.rank, rank)))
             }
         };
         self.set_route(rank, route);

@@ -58,6 +58,8 @@ pub struct Endpoint {
     unproven: VecDeque<u64>,
     /// The peers that are yet to be reported, with when and why a connection ended.
     ended: VecDeque<(Rank, Duration, Errno)>,
+    /// The peers whose listener had no room for a call.
+    to_redial: Vec<Rank>,
     next_check: Duration,
     polls: u32,
     strays: u64,
@@ -85,6 +87,7 @@ impl Endpoint {
             blocked,
             unproven,
             ended,
+            to_redial: Vec::new(),
             next_check: Duration::ZERO,
             polls: 0,
             strays: 0,
@@ -109,6 +112,15 @@ impl Endpoint {
         self.next_number += 1;
         self.connections.insert(number, (connection, stage));
         Ok(number)
+    }
+
+    fn reach(&mut self, peer: Rank) {
+        match if self.by_peer.contains_key(&peer) { Ok(()) } else { self.dial(peer) } {
+            Ok(()) => {}
+            Err(Errno::AGAIN) => self.to_redial.push(peer),
+            // What a peer sent before it ended may still wait at the listener.
+            Err(cause) => self.ended.push_back((peer, coarse_time(), cause)),
+        }
     }
 
     fn dial(&mut self, peer: Rank) -> Result<(), Errno> {
@@ -267,12 +279,7 @@ impl Network for Endpoint {
         if let Some(network) = self.network_to(peer) {
             return network.introduce(peer, address);
         }
-        // What a peer sent before it ended may still wait at the listener.
-        if !self.by_peer.contains_key(&peer)
-            && let Err(cause) = self.dial(peer)
-        {
-            self.ended.push_back((peer, coarse_time(), cause));
-        }
+        self.reach(peer);
         Ok(())
     }
 
@@ -280,9 +287,13 @@ impl Network for Endpoint {
         if let Some(network) = self.network_to(peer) {
             return network.send(peer, head, body);
         }
-        // With no connection, the peer is about to be reported.
+        // With no connection, the peer is about to be called again, or to be reported.
         let Some(&number) = self.by_peer.get(&peer).and_then(|numbers| numbers.first()) else {
-            return Ok(Attempt::Accepted);
+            return Ok(if self.to_redial.contains(&peer) {
+                Attempt::Busy
+            } else {
+                Attempt::Accepted
+            });
         };
         let is_taken = self.connections.get_mut(&number).is_some_and(|it| it.0.send(head, body));
         self.watch_room(number);
@@ -295,6 +306,7 @@ impl Network for Endpoint {
 
     fn poll(&mut self, events: &mut dyn Events) {
         self.own_network.iter_mut().for_each(|network| network.poll(events));
+        std::mem::take(&mut self.to_redial).into_iter().for_each(|peer| self.reach(peer));
         let is_idle = self.connections.is_empty() && self.ended.is_empty();
         if !is_idle || self.polls.is_multiple_of(IDLE_POLLS) {
             self.poll_sockets(events);
@@ -333,6 +345,7 @@ impl Network for Endpoint {
         if let Some(network) = self.network_to(peer) {
             return network.disconnect(peer);
         }
+        self.to_redial.retain(|&other| other != peer);
         let numbers = self.by_peer.remove(&peer).unwrap_or_default();
         numbers.into_iter().for_each(|number| self.close(number, Errno::CONNABORTED));
     }
@@ -343,7 +356,9 @@ impl Network for Endpoint {
     }
 
     fn needs_poll(&self) -> bool {
-        !self.blocked.is_empty() || self.own_network.iter().any(|network| network.needs_poll())
+        !self.blocked.is_empty()
+            || !self.to_redial.is_empty()
+            || self.own_network.iter().any(|network| network.needs_poll())
     }
 
     fn gains_by_coalescing(&self) -> bool {

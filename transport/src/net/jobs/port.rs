@@ -115,10 +115,15 @@ impl Stream {
     ) -> Result<Self, Error> {
         let (place, began) = (address.place(), Instant::now());
         let closed = format!("no such port is open on {place}");
-        let stream = Self(address.dial(link_timeout).map_err(Error::during(&closed))?);
         let timed = &mut || match began.elapsed() < limit {
             true => progress(),
             false => Err(Error::new(format!("the port on {place} did not accept in {limit:?}"))),
+        };
+        let stream = loop {
+            match address.dial(link_timeout) {
+                Err(Errno::AGAIN) => sleep(&mut [], timed()?),
+                dialled => break Self(dialled.map_err(Error::during(&closed))?),
+            }
         };
         let mut answer = [0; 8];
         let is_accepted = stream.write(caller_proof(address).as_bytes(), timed)?

@@ -88,7 +88,8 @@ impl Address {
         }
     }
 
-    /// Starts to connect. The socket takes bytes once it has.
+    /// Starts to connect. The socket takes bytes once it has. `AGAIN` means that the listener's
+    /// queue is full.
     pub(super) fn dial(&self, link_timeout: Option<Duration>) -> Result<OwnedFd, Errno> {
         if self.is_on_this_machine() {
             let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, FLAGS, None)?;
