@@ -200,6 +200,11 @@ pub(crate) fn comm_split_type(
     hints: Option<&Info>,
     new: New,
 ) -> Result<()> {
+    if kind == MPI_COMM_TYPE_RESOURCE_GUIDED
+        && let Some(set) = hints.and_then(|hints| hints.get(b"mpi_pset_name"))
+    {
+        return new.give(comm.child(swath::raw::split_by_process_set(&comm.core, &set, key)?)?);
+    }
     let resource = hints.and_then(|hints| hints.get(b"mpi_hw_resource_type"));
     let takes_part = match kind {
         MPI_COMM_TYPE_SHARED => true,

@@ -34,6 +34,7 @@ mod linked;
 #[cfg(mpich)]
 mod mpich;
 mod operation;
+mod partitioned;
 mod point_to_point;
 mod probes;
 mod queue;

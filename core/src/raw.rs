@@ -16,8 +16,8 @@ pub use crate::handler::Reporter;
 pub use crate::info::{CommunicatorHints, Info};
 pub use crate::instance::Cluster;
 pub use crate::instance::runtime::Runtime;
-pub use crate::p2p::{buffered, exchange, message};
-pub use crate::session::Session;
+pub use crate::p2p::{buffered, exchange, message, partitioned};
+pub use crate::session::{Session, split_by_process_set};
 pub use crate::start::{Started, Usage, User, start, stop, take_parent};
 
 /// Attributes and their keys.

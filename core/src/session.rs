@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use swath_progress::Channel;
 
+use crate::communicator::creation::split;
 use crate::handler::{Reporter, SessionId};
 use crate::info::{Info, MEMORY_KINDS};
-use crate::start::{Started, Usage, User, start, stop};
-use crate::{Error, ErrorClass, ErrorHandler, Group, Result, p2p};
+use crate::start::{Started, Usage, User, start, started, stop};
+use crate::{Communicator, Error, ErrorClass, ErrorHandler, Group, Result, p2p};
 
 /// From the lowest to the highest.
 const THREAD_LEVELS: [&str; 4] =
@@ -60,9 +61,7 @@ impl Session {
 
     /// The members of a process set. The letter case of `name` does not matter.
     pub fn group(&self, name: &[u8]) -> Result<Group> {
-        let sets = Self::PROCESS_SETS.into_iter().zip([&self.started.world, &self.started.alone]);
-        let mut named = sets.filter(|(known, _)| known.as_bytes().eq_ignore_ascii_case(name));
-        named.next().map(|(_, members)| members.group().in_session(self.id)).ok_or_else(|| {
+        process_set(self.started, name).map(|set| set.in_session(self.id)).ok_or_else(|| {
             let (name, known) = (name.escape_ascii(), Self::PROCESS_SETS.join(" and "));
             let cause = format!("there is no process set `{name}`: the sets are {known}");
             Error::new(ErrorClass::Argument, cause)
@@ -72,6 +71,24 @@ impl Session {
     pub fn process_set_info(&self, name: &[u8]) -> Result<Info> {
         Ok(Info::of([("mpi_size", self.group(name)?.size().to_string())]))
     }
+}
+
+fn process_set(started: &Started, name: &[u8]) -> Option<Group> {
+    let mut sets = Session::PROCESS_SETS.into_iter().zip([&started.world, &started.alone]);
+    sets.find(|(known, _)| known.as_bytes().eq_ignore_ascii_case(name)).map(|(_, it)| it.group())
+}
+
+/// A communicator of the ranks that share the process set `name`. A rank gets none if it knows no
+/// such set, or if `parent` derives from no session.
+pub fn split_by_process_set(
+    parent: &Communicator,
+    name: &[u8],
+    key: i64,
+) -> Result<Option<Communicator>> {
+    let all = parent.group();
+    let set = all.session.and_then(|_| process_set(started()?, name));
+    let lowest = set.map(|set| all.intersection(&set).translate(0, &all)).transpose()?.flatten();
+    split(parent, lowest.map(|rank| rank as i64), key)
 }
 
 /// The level that `hints` ask for, or else the highest.

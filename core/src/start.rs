@@ -68,6 +68,10 @@ fn instance() -> MutexGuard<'static, Instance> {
     INSTANCE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+pub(crate) fn started() -> Option<&'static Started> {
+    instance().started
+}
+
 fn only_once() -> Error {
     Error::new(ErrorClass::Other, "Swath can be started only once in a process")
 }

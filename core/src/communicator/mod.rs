@@ -15,9 +15,10 @@ mod portable;
 #[allow(missing_docs)]
 pub(crate) mod topology;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use swath_progress::{Channel, Context, Engine, Members};
 
@@ -57,6 +58,8 @@ pub(crate) struct State {
     reporter: Arc<Reporter>,
     /// If it spans jobs.
     connection: Option<Connection>,
+    /// How many partitioned requests it has made, by whether they send, their peer and their tag.
+    pub(crate) partitioned: Mutex<BTreeMap<(bool, i32, i32), u64>>,
 }
 
 /// What only an intercommunicator has. Its duplicates share it.
@@ -159,7 +162,16 @@ impl Communicator {
         let shared =
             engine.channel(context.for_collectives(), everyone, position, reporter.clone());
         let collectives = CollectiveContext::new(shared?, hosts);
-        Ok(Self(Arc::new(State { channel, collectives, groups, inherited, reporter, connection })))
+        let partitioned = Mutex::default();
+        Ok(Self(Arc::new(State {
+            channel,
+            collectives,
+            groups,
+            inherited,
+            reporter,
+            connection,
+            partitioned,
+        })))
     }
 
     /// Ends the connection to its members of other jobs, unless another communicator holds them.

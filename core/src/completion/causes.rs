@@ -15,7 +15,10 @@ pub(super) fn describe_pattern(verb: &str, peer: i32, tag: i32) -> String {
 
 pub(super) fn describe(kind: Kind, operation: &Operation) -> String {
     match kind {
-        Kind::External => "a collective, a file access, a flush or a generalized request".into(),
+        Kind::External => {
+            "a collective, a partitioned message, a file access, a flush or a generalized request"
+                .into()
+        }
         Kind::RemoteAccess => format!("a put or get on rank {}", operation.peer),
         _ if operation.channel.context.is_for_collectives() => {
             format!("a collective's exchange with rank {}", operation.peer)

@@ -81,7 +81,7 @@ pub fn start_all(
 ///
 /// # Safety
 /// No other thread releases the request during the call.
-unsafe fn on_request(
+pub(crate) unsafe fn on_request(
     engine: &Engine,
     handle: Handle,
     act: impl FnOnce(&Channel) -> Result<()>,

@@ -16,8 +16,8 @@ mod single;
 pub(crate) mod watchdog;
 
 pub(crate) use causes::{out_of_memory, refused};
-pub(crate) use control::free;
 pub use control::{cancel, free_and_poll, start_all};
+pub(crate) use control::{free, on_request};
 pub use errors::ErrorSummary;
 pub use list::{Listed, Mode, Requests};
 pub(crate) use queue::{Queue, reserve_token};

@@ -1,5 +1,6 @@
 //! Persistent requests that something other than the engine runs.
 
+use std::any::Any;
 use std::sync::{Arc, OnceLock, Weak};
 
 use swath_progress::{Channel, Engine, Handle, Kind};
@@ -10,7 +11,7 @@ use crate::{Error, Result};
 
 /// The work of a persistent external request. It ends each run with `Engine::finish_external`, whose
 /// outcome is the request's status. It is dropped with the request.
-pub(crate) trait Restartable: Subrequests {
+pub(crate) trait Restartable: Subrequests + Any {
     /// Begins a run. If it `is_sole`, the program has started no other request with it.
     ///
     /// # Safety

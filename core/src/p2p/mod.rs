@@ -9,6 +9,7 @@ pub mod exchange;
 pub(crate) mod halo;
 pub mod message;
 mod packed;
+pub mod partitioned;
 mod point_to_point;
 pub(crate) mod probe;
 mod scoped;

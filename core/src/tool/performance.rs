@@ -26,8 +26,11 @@ pub struct Variable {
 
 use Class::{Aggregate, Counter, Generic, Level};
 
+/// A name, a class and a description.
+type Row = (&'static str, Class, &'static str);
+
 #[rustfmt::skip]
-const TABLE: &[(Category, &[(&str, Class, &str)])] = &[
+const TABLE: &[(Category, &[Row])] = &[
     (Category::MESSAGES, &[
         ("shm_eager_messages", Counter, "Eager messages in shared memory"),
         ("shm_eager_bytes", Aggregate, "Bytes of eager messages in shared memory"),
