@@ -1,7 +1,7 @@
 //! Communicators.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::AtomicI32;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use swath::raw::{CommunicatorHints, Reporter, Runtime, Started, create};
@@ -34,12 +34,12 @@ type New = Out<Handle<Comm>>;
 static UNIVERSE_SIZE: LazyLock<AtomicI32> = LazyLock::new(|| {
     AtomicI32::new(Runtime::get().cluster.universe_size().try_into().unwrap_or(c_int::MAX))
 });
-static APPNUM: AtomicI32 = AtomicI32::new(0);
+static APPNUM: LazyLock<AtomicI32> =
+    LazyLock::new(|| AtomicI32::new(Runtime::get().cluster.appnum() as c_int));
 /// What `MPI_Comm_get_parent` has given, until the program frees it.
 static PARENT: Mutex<Option<Handle<Comm>>> = Mutex::new(None);
 
 pub(crate) fn define(started: &Started) -> Result<()> {
-    APPNUM.store(started.runtime.cluster.appnum() as c_int, Relaxed);
     for (handle, core, name) in [
         (MPI_COMM_WORLD, &started.world, "MPI_COMM_WORLD"),
         (MPI_COMM_SELF, &started.alone, "MPI_COMM_SELF"),
@@ -111,7 +111,7 @@ impl Carrier for Comm {
             MPI_IO => Some(&EVERY_RANK),
             MPI_HOST => Some(&NO_RANK),
             MPI_WTIME_IS_GLOBAL => Some(&ZERO),
-            MPI_APPNUM => Some(&APPNUM),
+            MPI_APPNUM => Some(&*APPNUM),
             MPI_UNIVERSE_SIZE => Some(&*UNIVERSE_SIZE),
             MPI_LASTUSEDCODE => Some(&LAST_USED),
             _ => None,

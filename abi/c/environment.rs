@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 use std::sync::Mutex;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::thread::{self, ThreadId};
 
@@ -26,6 +26,8 @@ const FINALIZED: u8 = 2;
 static STAGE: AtomicU8 = AtomicU8::new(NOT_STARTED);
 /// The open sessions, and one more between `MPI_Init` and `MPI_Finalize`.
 static USERS: Mutex<usize> = Mutex::new(0);
+/// Written under the lock of `USERS`, so that it does not change during start-up.
+static HAS_THREADED_TOOL: AtomicBool = AtomicBool::new(false);
 static HAS_USERS: AtomicBool = AtomicBool::new(false);
 /// The thread of `MPI_Init` and the level that it was given, or else those of the first session.
 static THREADING: Mutex<Option<(ThreadId, c_int)>> = Mutex::new(None);
@@ -68,6 +70,13 @@ pub(crate) fn remove_user(stop: impl FnOnce(bool) -> Result<()>) -> Result<()> {
     stopped
 }
 
+/// Lets a tool's thread read counters while the program is in MPI.
+pub(crate) fn allow_threaded_tool() {
+    let _users = lock(&USERS);
+    HAS_THREADED_TOOL.store(true, Relaxed);
+    raw::Runtime::started().into_iter().for_each(raw::Runtime::allow_threads);
+}
+
 /// Whether `MPI_Init` has been called, and `MPI_Finalize` has not.
 pub(crate) fn is_initialized() -> bool {
     STAGE.load(Acquire) == RUNNING
@@ -77,10 +86,12 @@ pub(crate) fn start(level: c_int) -> Result<()> {
     if STAGE.load(Acquire) != NOT_STARTED {
         return fail(ErrorClass::Other, format!("MPI cannot be started {}", moment()));
     }
-    let is_threaded = level == MPI_THREAD_MULTIPLE || crate::tool::is_threaded();
-    let usage = Usage { is_threaded, has_progress_thread: false, handler: ErrorHandler::Fatal };
-    // SAFETY: below the highest level, the program has promised that its calls never overlap.
-    let started = add_user(|| unsafe { raw::start(usage) })?;
+    let started = add_user(|| {
+        let is_threaded = level == MPI_THREAD_MULTIPLE || HAS_THREADED_TOOL.load(Relaxed);
+        let usage = Usage { is_threaded, has_progress_thread: false, handler: ErrorHandler::Fatal };
+        // SAFETY: below the highest level, the program has promised that its calls never overlap.
+        unsafe { raw::start(usage) }
+    })?;
     *lock(&THREADING) = Some((thread::current().id(), level));
     communicator::define(started)?;
     MPI_INFO_ENV.get("info")?.0.set(b"maxprocs", started.world.size().to_string().as_bytes())?;

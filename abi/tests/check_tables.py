@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Usage: check_tables.py PREFIX MPICH
 
-Checks every constant and prototype against MPICH's two headers, and the support table of the docs
-against what the installed libraries export and do.
+Checks every constant and prototype against MPICH's two headers, and what the installed libraries
+export against the functions of MPI 5.0.
 """
 
 import re
@@ -72,57 +72,25 @@ def exported(library: str) -> set[str]:
     return {name for name in plain if name.removesuffix("_c") not in re.findall(r"(\w+)\(", " ".join(rows("extensions.txt")))}
 
 
-def documented(cell: str) -> set[str]:
-    names = set()
-    for name, large in re.findall(r"`(\w+)`(\\\*)?", cell):
-        full = name if name.startswith("MPIX_") else f"MPI_{name}"
-        names |= {full, f"{full}_c"} if large else {full}
-    return names
+def documented(area: str) -> set[str]:
+    """The functions beyond the standard that a row of the docs lists."""
+    row = next(line for line in (ROOT / "docs/c-support.md").read_text().splitlines() if line.startswith(f"| {area}"))
+    return set(re.findall(r"`(MPIX?_\w+)`", row.split("|")[2]))
 
 
-def refused(names: set[str]) -> set[str]:
-    """Those that raise MPI_ERR_UNSUPPORTED_OPERATION, with their name, when all arguments are zero."""
-    calls = "".join(f'try("{name}", (Any *){name});' for name in sorted(names - {"MPI_Abort", "MPI_Finalize"}))
-    source = f"""
-        #include <string.h>
-        typedef int Any();
-        static int raised;
-        static void on_comm(MPI_Comm *comm, int *code, ...) {{ raised = *code; }}
-        static void on_file(MPI_File *file, int *code, ...) {{ raised = *code; }}
-        static void try(const char *name, Any *function) {{
-            char text[MPI_MAX_ERROR_STRING];
-            int length, code = (raised = 0, function({", ".join(["0L"] * 13)}));
-            if (code != MPI_ERR_UNSUPPORTED_OPERATION || raised != (strncmp(name, "MPI_T_", 6) ? code : 0)) return;
-            MPI_Error_string(code, text, &length);
-            if (strstr(text, name)) puts(name);
-        }}
-        int main(void) {{
-            MPI_Errhandler comm, file;
-            MPI_Init(0, 0);
-            MPI_Comm_create_errhandler(on_comm, &comm), MPI_Comm_set_errhandler(MPI_COMM_WORLD, comm);
-            MPI_File_create_errhandler(on_file, &file), MPI_File_set_errhandler(MPI_FILE_NULL, file);
-            {calls}
-            return MPI_Finalize();
-        }}"""
-    return set(run_c(source, [f"-I{PREFIX}/include", f"-L{PREFIX}/lib", f"-Wl,-rpath,{PREFIX}/lib", "-lmpi_abi"]).split())
-
-
-def check_support_table() -> None:
-    lines = (ROOT / "docs/c-support.md").read_text().splitlines()
-    table = [line.split("|")[1:5] for line in lines if line.startswith("|")][2:]
-    works, raises, absent = (set[str]().union(*(documented(row[column]) for row in table)) for column in (1, 2, 3))
-    mpich_only = set[str]().union(*(documented("".join(row[1:])) for row in table if "MPICH" in row[0]))
-    standard = exported("libmpi_abi.so.1")
-    expect_same("the docs and libmpi.so.12", works | raises, exported("libmpi.so.12"))
-    expect_same("the docs and libmpi_abi.so.1", (works | raises) - mpich_only, standard)
-    in_header = {name for name in declared() if name.startswith("MPI_")}
-    expect_same("mpi.h and libmpi_abi.so.1", in_header, {name for name in standard if name.startswith("MPI_")})
-    expect_same("the docs and the functions that refuse", raises - mpich_only, refused(in_header))
+def check_exports() -> None:
     all_of_mpi = set(re.findall(r"^\w+ (MPI_\w+)\(", (MPICH / "include/mpi_abi.h").read_text(), re.MULTILINE))
-    missing = {name for name in all_of_mpi - standard if not name.endswith("_c") or name[:-2] in works}
-    expect_same("the docs and the absent functions", absent, missing)
+    in_header = {name for name in declared() if name.startswith("MPI_")}
+    # The standard ABI leaves out the conversions to and from Fortran.
+    conversions = {name for name in in_header if re.search(r"_(c2f|f2c|c2f08|f082c|f2f08|f082f)$", name)}
+    expect_same("mpi.h and MPI 5.0", in_header - conversions, all_of_mpi)
+    in_both = in_header | documented("Both")
+    expect_same("libmpi_abi.so.1 and MPI 5.0", exported("libmpi_abi.so.1"), in_both)
+    expect_same("libmpi.so.12 and MPI 5.0", exported("libmpi.so.12"), in_both | documented("MPICH"))
+    if stubs := all_of_mpi & set(re.findall(r"(\w+)\(", " ".join(rows("extensions.txt")))):
+        sys.exit(f"these functions of the standard are among the extensions: {sorted(stubs)}")
 
 
 check_constants()
 check_prototypes()
-check_support_table()
+check_exports()

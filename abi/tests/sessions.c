@@ -123,6 +123,16 @@ static void a_buffer_serves_only_what_derives_from_its_session(int unused) {
     MPI_Comm_free(&child), use_and_close(first), use_and_close(second);
 }
 
+static struct library kept;
+static void close_kept(void) { use_and_close(kept); }
+
+/* The launcher fails a job with a rank that has not left it. */
+static void an_exit_handler_may_close_the_last_session(int unused) {
+    atexit(close_kept);
+    use_and_close(open_world());
+    kept = open_world();
+}
+
 static int has_value(MPI_Info info, const char *key, const char *expected) {
     char value[64];
     int room = sizeof value, found;
@@ -197,6 +207,7 @@ static const struct test_case cases[] = {
     CASE(threads_open_sessions_of_their_own, 2),
     CASE(the_last_session_delivers_a_freed_send, 2),
     CASE(a_buffer_serves_only_what_derives_from_its_session, 1),
+    CASE(an_exit_handler_may_close_the_last_session, 2),
     CASE(process_sets_and_hints_are_described, 2),
     CASE(errors_go_to_the_sessions_handler, 1),
     {"the_world_needs_init", misuse, WORLD_BEFORE, 1, 1},

@@ -50,6 +50,8 @@ impl fmt::Debug for ErrorHandler {
 pub(crate) struct Predefined {
     pub(crate) world: Channel,
     pub(crate) alone: Channel,
+    /// The program has only sessions, so it cannot set the handlers of these two.
+    pub(crate) is_hidden: AtomicBool,
 }
 
 static PREDEFINED: Latest<Predefined> = Latest::new();

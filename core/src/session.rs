@@ -7,7 +7,7 @@ use swath_progress::Channel;
 use crate::communicator::creation::split;
 use crate::handler::{Reporter, SessionId};
 use crate::info::{Info, MEMORY_KINDS};
-use crate::start::{Started, Usage, User, start, started, stop};
+use crate::start::{Started, User, start_session, started, stop};
 use crate::{Communicator, Error, ErrorClass, ErrorHandler, Group, Result, p2p};
 
 /// From the lowest to the highest.
@@ -28,11 +28,7 @@ impl Session {
 
     pub fn open(hints: Option<&Info>) -> Result<Self> {
         let thread_level = thread_level(hints)?;
-        // Two sessions of a low level may still be used by two threads at once.
-        let usage =
-            Usage { is_threaded: true, has_progress_thread: false, handler: ErrorHandler::Fatal };
-        // SAFETY: a threaded start promises nothing.
-        let started = unsafe { start(usage) }?;
+        let started = start_session()?;
         let (alone, id) = (started.alone.channel(), SessionId::new());
         let reporter = Reporter::new("session", "", ErrorHandler::Fatal);
         let channel = alone.engine.channel(alone.context, alone.members.clone(), 0, reporter);

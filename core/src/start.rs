@@ -4,7 +4,10 @@
 //! it. A session leaves it open until the process exits: ranks open and close their sessions at
 //! different moments, so no rank can tell that the others have finished with it.
 
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use swath_progress::{Context, Members, Unsent};
 
@@ -13,6 +16,9 @@ use crate::fatal::say;
 use crate::handler::Predefined;
 use crate::instance::runtime::{Runtime, check_running};
 use crate::{Communicator, Error, ErrorClass, ErrorHandler, Result};
+
+/// The last session waits this long for its sends before it says so.
+const WARNING_DELAY: Duration = Duration::from_secs(10);
 
 /// How a process is going to use Swath.
 pub struct Usage {
@@ -46,6 +52,9 @@ struct Instance {
     /// The latest, which may have been closed.
     started: Option<&'static Started>,
     users: usize,
+    /// Those of the users that are sessions.
+    sessions: usize,
+    has_exit_handler: bool,
     /// The process that started it. A forked copy does not speak for it.
     process: u32,
     has_failed: bool,
@@ -58,6 +67,8 @@ struct Instance {
 static INSTANCE: Mutex<Instance> = Mutex::new(Instance {
     started: None,
     users: 0,
+    sessions: 0,
+    has_exit_handler: false,
     process: 0,
     has_failed: false,
     has_had_universe: false,
@@ -83,7 +94,15 @@ fn only_once() -> Error {
 /// that is threaded.
 pub unsafe fn start(usage: Usage) -> Result<&'static Started> {
     // SAFETY: the caller's promise.
-    unsafe { instance().add_user(usage) }
+    unsafe { instance().add_user(usage, false) }
+}
+
+/// The same for a session. Two sessions of a low level may still be used by two threads at once.
+pub(crate) fn start_session() -> Result<&'static Started> {
+    let usage =
+        Usage { is_threaded: true, has_progress_thread: false, handler: ErrorHandler::Fatal };
+    // SAFETY: a threaded start promises nothing.
+    unsafe { instance().add_user(usage, true) }
 }
 
 /// The same for a `Universe`, of which a process has one.
@@ -94,13 +113,13 @@ pub(crate) fn start_universe(has_progress_thread: bool) -> Result<&'static Start
         return Err(only_once());
     }
     // SAFETY: a threaded start promises nothing.
-    unsafe { instance.add_user(usage) }.inspect(|_| instance.has_had_universe = true)
+    unsafe { instance.add_user(usage, false) }.inspect(|_| instance.has_had_universe = true)
 }
 
 impl Instance {
     /// # Safety
     /// As for [`start`].
-    unsafe fn add_user(&mut self, usage: Usage) -> Result<&'static Started> {
+    unsafe fn add_user(&mut self, usage: Usage, is_session: bool) -> Result<&'static Started> {
         let started = match self.started.filter(|_| check_running().is_ok()) {
             _ if self.has_failed => return Err(only_once()),
             Some(open) => share(open, &usage)?,
@@ -109,8 +128,15 @@ impl Instance {
             None => unsafe { open(usage) }.inspect_err(|_| self.has_failed = true)?,
         };
         (self.started, self.process) = (Some(started), std::process::id());
-        self.users += 1;
+        self.count(1, is_session);
         Ok(started)
+    }
+
+    fn count(&mut self, change: isize, is_session: bool) {
+        self.users = self.users.wrapping_add_signed(change);
+        self.sessions = self.sessions.wrapping_add_signed(if is_session { change } else { 0 });
+        let only_sessions = self.sessions > 0 && self.sessions == self.users;
+        Predefined::get().inspect(|it| it.is_hidden.store(only_sessions, Relaxed));
     }
 }
 
@@ -141,7 +167,9 @@ fn finish_start(runtime: &'static Runtime, usage: Usage) -> Result<&'static Star
     };
     let world = assemble("world", Context::new(0, 0, 0), Members::consecutive(0, ranks), rank)?;
     let alone = assemble("self", Context::new(rank, 1, 0), Members::consecutive(rank, 1), 0)?;
-    Predefined { world: world.channel().clone(), alone: alone.channel().clone() }.install();
+    let is_hidden = false.into();
+    Predefined { world: world.channel().clone(), alone: alone.channel().clone(), is_hidden }
+        .install();
     if usage.has_progress_thread || runtime.settings.has_progress_thread {
         runtime.start_progress_thread()?;
     }
@@ -158,7 +186,7 @@ pub fn take_parent() -> Option<Communicator> {
 pub fn stop(user: User) -> Result<()> {
     let mut guard = instance();
     let Started { runtime, world, .. } = guard.started.expect("a user has started it");
-    guard.users -= 1;
+    guard.count(-1, user == User::Session);
     guard.owes_sends |= !matches!(user, User::Universe(_));
     match (user, guard.users) {
         (User::World, 0) => return runtime.finalize_and_wait(),
@@ -173,20 +201,34 @@ pub fn stop(user: User) -> Result<()> {
                 .and_then(|it| unsafe { it.run(&Collective::Barrier, None) });
         }
         (User::Session, 0) => {
+            if !std::mem::replace(&mut guard.has_exit_handler, true) {
+                // SAFETY: the handler is a function of this library, which is never unloaded.
+                unsafe { libc::atexit(close_at_exit) };
+            }
             drop(guard);
-            static ONCE: Once = Once::new();
-            // SAFETY: the handler is a function of this library, which is never unloaded.
-            ONCE.call_once(|| _ = unsafe { libc::atexit(close_at_exit) });
-            // Another thread may open a session meanwhile, and start sends that nobody matches yet.
-            runtime.engine.deliver_sends(|| instance().users > 0);
+            deliver_sends(runtime);
         }
         _ => {}
     }
     Ok(())
 }
 
+fn deliver_sends(runtime: &Runtime) {
+    let warning = Cell::new(Some(Instant::now() + WARNING_DELAY));
+    runtime.engine.deliver_sends(|| {
+        if warning.get().is_some_and(|due| Instant::now() > due) {
+            warning.set(None);
+            say("MPI_Session_finalize is waiting for a send that no receive has matched");
+        }
+        // Another thread may open a session meanwhile, and start sends that nobody matches yet.
+        instance().users > 0
+    });
+}
+
 extern "C" fn close_at_exit() {
-    let Ok(instance) = INSTANCE.try_lock() else { return };
+    let Ok(mut instance) = INSTANCE.try_lock() else { return };
+    // A handler of the program's may yet close a session, and then adds this one again.
+    instance.has_exit_handler = false;
     if instance.users == 0
         && instance.process == std::process::id()
         && let Some(runtime) = Runtime::running()

@@ -7,19 +7,17 @@ pub(crate) mod performance;
 
 use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use swath::Result;
-use swath::raw::Runtime;
 use swath::raw::completion::ErrorSummary;
 
 use crate::boundary::{Out, TextOut, code_of, coded};
 use crate::constants::*;
-use crate::environment::thread_level;
+use crate::environment::{allow_threaded_tool, thread_level};
 
 static USERS: AtomicUsize = AtomicUsize::new(0);
-static IS_THREADED: AtomicBool = AtomicBool::new(false);
 
 /// An output that the caller may leave out.
 type Optional<T> = Option<Out<T>>;
@@ -37,16 +35,10 @@ pub(crate) fn enter(routine: &str, body: &dyn Fn() -> Result<ErrorSummary>) -> c
     }
 }
 
-/// Whether a tool's thread may read counters while the program is in MPI.
-pub(crate) fn is_threaded() -> bool {
-    IS_THREADED.load(Relaxed)
-}
-
 pub(crate) fn t_init_thread(required: c_int, provided: Optional<c_int>) -> Result<()> {
     let level = thread_level(required);
     if level == MPI_THREAD_MULTIPLE {
-        IS_THREADED.store(true, Relaxed);
-        Runtime::started().into_iter().for_each(Runtime::allow_threads);
+        allow_threaded_tool();
     }
     USERS.fetch_add(1, Relaxed);
     put(provided, level);

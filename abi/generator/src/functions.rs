@@ -98,8 +98,7 @@ pub(crate) fn functions(abi: Abi) -> impl Iterator<Item = Function> {
 
 /// Those that a header declares.
 pub(crate) fn declared(abi: Abi) -> impl Iterator<Item = Function> {
-    let supported = rows(include_str!("../../tables/functions.txt"));
-    parse(abi, supported.chain(rows(include_str!("../../tables/unsupported.txt"))))
+    parse(abi, rows(include_str!("../../tables/functions.txt")))
 }
 
 fn parse(

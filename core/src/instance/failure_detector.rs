@@ -3,6 +3,7 @@
 //! `MPI_Finalize` waits on.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -193,5 +194,6 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 pub(super) fn is_fatal() -> bool {
-    Predefined::get().is_some_and(|it| Reporter::of(&it.world).is_fatal())
+    Predefined::get()
+        .is_some_and(|it| !it.is_hidden.load(Relaxed) && Reporter::of(&it.world).is_fatal())
 }

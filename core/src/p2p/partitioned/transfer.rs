@@ -285,7 +285,7 @@ fn cut(
     peer: i32,
     [count, size]: [usize; 2],
 ) -> Result<Vec<Message>> {
-    if count > channel.engine.table().limit() as usize {
+    if count > channel.engine.table().limit() {
         return Err(refused(Refusal::TableFull));
     }
     let offset = |index: usize| index.saturating_mul(size).min(region.len());
