@@ -1,6 +1,6 @@
-/* Contiguous copies of array sections. A blocking call writes its copies back as it ends. Those of
- * a request are kept under its handle, and each Fortran call that may have completed it writes back
- * what MPI has changed. The program may meanwhile use the elements that the operation does not. */
+/* Contiguous copies of array sections. Only the bytes that MPI has changed are written back, since
+ * the program and its other requests may use the rest. A blocking call does that as it ends. A
+ * request's copies are kept under its handle, for each Fortran call that may have completed it. */
 #include "glue.h"
 
 #include <pthread.h>
@@ -11,10 +11,9 @@
 struct copy {
     struct copy *next;
     struct section section;
-    bool is_written;
     /* The request's handle, and its place in the array of the call that has claimed the copy. */
     int request, index;
-    /* The copy as the section last knew it. Only a request's written copy has one. */
+    /* The copy as the section last knew it. Null if the call only reads. */
     char *snapshot;
     max_align_t data[];
 };
@@ -32,6 +31,14 @@ static struct copy *pop(struct copy **list) {
     return first;
 }
 
+/* Reads each byte once, since an unfinished operation may be writing the copy. */
+static void merge(char *element, char *snapshot, const volatile char *data, size_t size) {
+    for (size_t i = 0; i < size; i++) {
+        char byte = data[i];
+        if (byte != snapshot[i]) element[i] = snapshot[i] = byte;
+    }
+}
+
 static void transfer(struct copy *it, enum direction direction) {
     const struct section *section = &it->section;
     size_t size = section->element_size, total = section->elements * size;
@@ -39,9 +46,7 @@ static void transfer(struct copy *it, enum direction direction) {
     char *element = section->base, *data = (char *)it->data;
     for (size_t at = 0; at < total; at += size) {
         if (direction == INWARD) memcpy(data + at, element, size);
-        else if (!it->snapshot) memcpy(element, data + at, size);
-        /* Through the snapshot, since an unfinished operation may be writing the copy. */
-        else if (memcmp(it->snapshot + at, data + at, size)) memcpy(element, memcpy(it->snapshot + at, data + at, size), size);
+        else merge(element, it->snapshot + at, data + at, size);
         for (int d = 0; d < section->rank; d++) {
             element += section->strides[d];
             if (++index[d] < section->extents[d]) break;
@@ -52,15 +57,14 @@ static void transfer(struct copy *it, enum direction direction) {
 }
 
 static void write_back(struct copy *it) {
-    if (it->is_written) transfer(it, OUTWARD);
+    if (it->snapshot) transfer(it, OUTWARD);
 }
 
-void *copy_section(struct call *call, const struct section *section, enum usage usage, bool is_written) {
+void *copy_section(struct call *call, const struct section *section, bool is_written) {
     size_t bytes = section->elements * section->element_size;
-    bool has_snapshot = usage == BY_REQUEST && is_written;
-    struct copy *it = allocate(sizeof *it + bytes * (1 + has_snapshot));
-    *it = (struct copy){.section = *section, .is_written = is_written};
-    it->snapshot = has_snapshot ? (char *)it->data + bytes : NULL;
+    struct copy *it = allocate(sizeof *it + bytes * (1 + is_written));
+    *it = (struct copy){.section = *section};
+    it->snapshot = is_written ? (char *)it->data + bytes : NULL;
     transfer(it, INWARD);
     push(&call->copies, it);
     return it->data;

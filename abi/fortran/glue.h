@@ -90,7 +90,7 @@ void say_refusal(const struct call *, const char *routine);
     (say_refusal(&call, routine), PMPI_##kind##_call_errhandler(owner, MPI_ERR_BUFFER), MPI_ERR_BUFFER)
 
 /* copies.c */
-void *copy_section(struct call *, const struct section *, enum usage, bool is_written);
+void *copy_section(struct call *, const struct section *, bool is_written);
 void end_copies(struct call *);
 void keep_copies(struct call *, int request);
 void refresh_copies(const int *requests, int count);

@@ -27,7 +27,12 @@ static MPI_Aint *addresses(struct call *call, const int *integers, int count) {
     return wide;
 }
 
-PROCEDURE(address, void *location, int *address, int *ierror) { *ierror = give(address, (MPI_Aint)buffer_in_c(location)); }
+/* Few addresses fit, but the differences of their low halves are right. So, as in MPICH, no handler is called. */
+PROCEDURE(address, void *location, int *address, int *ierror) {
+    MPI_Aint whole = (MPI_Aint)buffer_in_c(location);
+    *address = whole;
+    *ierror = *address == whole ? MPI_SUCCESS : MPI_ERR_VALUE_TOO_LARGE;
+}
 
 /* `starts` times the lower bound, plus `extents` times the extent. */
 static int measure(const int *datatype, int *out, int starts, int extents) {

@@ -26,7 +26,7 @@ static void describe(void *array, enum usage usage, struct section *it) {
 
 static void *untyped(struct call *call, const struct section *it, enum usage usage, bool is_written) {
     if (it->is_contiguous || usage == ADDRESS_ONLY) return buffer_in_c(it->base);
-    if (usage != UNBOUNDED) return copy_section(call, it, usage, is_written);
+    if (usage != UNBOUNDED) return copy_section(call, it, is_written);
     call->refusal = "this call needs a contiguous array, or a section whose elements each hold a whole number of the datatype";
     return NULL;
 }

@@ -1,7 +1,8 @@
 //! What MPICH's and Intel's Fortran libraries expect to find in the C library.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr::null_mut;
+use std::mem::transmute;
+use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI32, AtomicPtr};
 
@@ -38,6 +39,11 @@ addresses! {
 #[unsafe(no_mangle)]
 extern "C" fn mpirinitf_() {
     const INTEGER: usize = size_of::<c_int>();
+    // Only MPICH's own can see the blocks of a library that was loaded with `dlopen`.
+    if let Some(hidden) = [c"libmpifort.so.12", c"libmpichfort.so.12"].into_iter().find_map(own_in)
+    {
+        return hidden();
+    }
     let members: [(&AtomicPtr<u8>, &CStr, usize); _] = [
         (&MPIR_F_MPI_BOTTOM, c"mpipriv1_", 0),
         (&MPIR_F_MPI_IN_PLACE, c"mpipriv1_", INTEGER),
@@ -56,6 +62,18 @@ extern "C" fn mpirinitf_() {
         if !block.is_null() {
             address.store(block.cast::<u8>().wrapping_add(offset), Relaxed);
         }
+    }
+}
+
+/// The `mpirinitf_` of a Fortran library that is loaded, and has its own.
+fn own_in(library: &CStr) -> Option<extern "C" fn()> {
+    // SAFETY: the names are C strings, nothing new is loaded, and the symbol is such a function.
+    unsafe {
+        let library =
+            NonNull::new(libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD))?;
+        let found = NonNull::new(libc::dlsym(library.as_ptr(), c"mpirinitf_".as_ptr()))?.as_ptr();
+        (found != mpirinitf_ as *mut c_void)
+            .then(|| transmute::<*mut c_void, extern "C" fn()>(found))
     }
 }
 

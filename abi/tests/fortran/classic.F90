@@ -172,9 +172,15 @@ contains
   end subroutine
 
   subroutine removed_procedures
-    integer :: datatype, extent
-    call MPI_Type_struct(2, [1, 1], [4, 16], [MPI_INTEGER, MPI_INTEGER], datatype, error)
+    integer :: datatype, extent, record(4), addresses(2)
+    raised = 0
+    addresses = [0, 12]
+#ifndef INTEL
+    call MPI_Address(record, addresses(1), error)
+    call MPI_Address(record(4), addresses(2), error)
+#endif
+    call MPI_Type_struct(2, [1, 1], addresses - addresses(1), [MPI_INTEGER, MPI_INTEGER], datatype, error)
     call MPI_Type_extent(datatype, extent, error)
-    CHECK(extent == 16)
+    CHECK(extent == 16 .and. raised == 0)
   end subroutine
 end program

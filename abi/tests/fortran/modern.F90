@@ -94,8 +94,13 @@ contains
   subroutine collectives
     logical :: is_done
     got = mine; expected = mine
-    call MPI_Allreduce(MPI_IN_PLACE, got(2, :, :), 20, MPI_INTEGER, MPI_SUM, world)
+    ! A message arrives in the last element, during a call that works on a copy of the section.
+    call MPI_Irecv(got(2, 5, 4), 1, MPI_INTEGER, peer, 0, world, requests(1))
+    call MPI_Sendrecv(-1, 1, MPI_INTEGER, peer, 0, got(2, :, :), 0, MPI_INTEGER, MPI_PROC_NULL, 0, world, status)
+    call MPI_Allreduce(MPI_IN_PLACE, got(2, :, :), 19, MPI_INTEGER, MPI_SUM, world)
+    call MPI_Wait(requests(1), status)
     expected(2, :, :) = mine(2, :, :) + theirs(2, :, :)
+    expected(2, 5, 4) = -1
     call MPI_Iallreduce(mine(::2, 1, 1), got(4, 1, :3), 3, MPI_INTEGER, MPI_SUM, world, requests(1))
     expected(4, 1, :3) = mine(::2, 1, 1) + theirs(::2, 1, 1)
     call MPI_Iallgather(mine(1, :2, 1), 2, MPI_INTEGER, got(6, 5, :), 2, MPI_INTEGER, world, requests(2))

@@ -30,13 +30,13 @@ pub(super) fn redirect(program: &mut Program) {
     prepend(program, "LD_LIBRARY_PATH", folder.as_os_str());
     let path = program.path.clone().or_else(|| program.find(&[]));
     match path.and_then(|path| Linked::of(&path, &folder)) {
+        Some(Linked { has_other_rpath: false, .. }) => {}
         // The loader reads an RPATH before LD_LIBRARY_PATH. A user's profiler stays in front.
-        Some(Linked { name, has_other_rpath: true }) => {
+        Some(Linked { name, .. }) if !folder.as_os_str().as_bytes().contains(&b' ') => {
             append(program, "LD_PRELOAD", &folder.join(name));
         }
-        Some(_) => {}
-        // Preloading would be wrong here, since the ABI is unknown.
-        None => audit(program, &folder),
+        // The ABI is unknown, or the loader would split the library's path at its space.
+        _ => audit(program, &folder),
     }
 }
 
