@@ -26,7 +26,12 @@ fn fixed() -> Result<()> {
     Err(coded(MPI_ERR_ABI, "Swath knows Fortran's types already"))
 }
 
+/// In MPICH's ABI there is none, since the optional types that a program has depend on the version
+/// of the header that it was built with.
 pub(crate) fn abi_get_fortran_info(info: Out<Handle<Info>>) -> Result<()> {
+    if cfg!(mpich) {
+        return info.give(MPI_INFO_NULL);
+    }
     let sizes = DEFAULT_KINDS
         .map(|kind| (format!("mpi_{kind}_size"), size_of_kind(kind).unwrap_or(0).to_string()));
     let kinds = OPTIONAL_KINDS

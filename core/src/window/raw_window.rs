@@ -142,7 +142,9 @@ impl RawWindow {
         let lowest =
             || self.member.segment.table().iter().position(|entry| entry.size > 0).unwrap_or(0);
         let part = self.part(rank.unwrap_or_else(lowest))?;
-        Ok(Part { size: part.base.map_or(0, |_| part.size), ..part })
+        // Among adjacent parts even an empty one has a place. Otherwise it has none, as in MPICH.
+        let base = part.base.filter(|_| part.size > 0 || !self.hints.allows_gaps());
+        Ok(Part { base, size: base.map_or(0, |_| part.size), ..part })
     }
 
     /// # Safety
