@@ -174,6 +174,11 @@ impl Error {
     }
 }
 
+/// Runs the body of a call that has no error handler, and names the call in its error.
+pub(crate) fn in_call<T>(call: &str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    body().map_err(|error| error.in_call(call))
+}
+
 impl PartialEq for Error {
     fn eq(&self, Self(other): &Self) -> bool {
         let Details { class, cause, foreign_code, call: _ } = &*self.0;

@@ -1,6 +1,6 @@
 //! Cartesian topologies: arithmetic between ranks and grid coordinates. Nothing here communicates.
 
-use crate::error::{Error, ErrorClass, Result};
+use crate::error::{Error, ErrorClass, Result, in_call};
 
 /// No job has more ranks, which also bounds the search in [`Grid::balance`].
 const MOST_RANKS: usize = i32::MAX as usize;
@@ -36,30 +36,34 @@ fn product<'a>(lengths: impl IntoIterator<Item = &'a usize>) -> usize {
 impl Grid {
     /// A grid of these `dimensions`, which wraps around on each axis that is `periodic`.
     pub fn new(dimensions: &[usize], periodic: &[bool]) -> Result<Self> {
-        if !(1..=MOST_RANKS).contains(&product(dimensions)) {
-            return Err(invalid(format!(
-                "a grid of {dimensions:?} must hold 1 to {MOST_RANKS} ranks"
-            )));
-        }
-        let grid = Self { dimensions: dimensions.into(), periodic: periodic.into() };
-        grid.check_axes(periodic.len())?;
-        Ok(grid)
+        in_call("Grid::new", || {
+            if !(1..=MOST_RANKS).contains(&product(dimensions)) {
+                return Err(invalid(format!(
+                    "a grid of {dimensions:?} must hold 1 to {MOST_RANKS} ranks"
+                )));
+            }
+            let grid = Self { dimensions: dimensions.into(), periodic: periodic.into() };
+            grid.check_axes(periodic.len())?;
+            Ok(grid)
+        })
     }
 
     /// Replaces the zeros in `dimensions`, largest first, so that the grid holds exactly `ranks`
     /// and its new lengths are as close to each other as they can be.
     pub fn balance(ranks: usize, dimensions: &mut [usize]) -> Result<()> {
-        let fixed = product(dimensions.iter().filter(|&&length| length != 0));
-        let free = dimensions.iter().filter(|&&length| length == 0).count();
-        let divides = (1..=MOST_RANKS).contains(&ranks) && ranks.is_multiple_of(fixed);
-        if !divides || (free == 0 && fixed != ranks) {
-            return Err(invalid(format!("{ranks} ranks do not fill a grid of {dimensions:?}")));
-        }
-        let mut lengths = closest_factors(ranks / fixed, free).into_iter();
-        for length in dimensions.iter_mut().filter(|length| **length == 0) {
-            *length = lengths.next().unwrap_or(1);
-        }
-        Ok(())
+        in_call("Grid::balance", || {
+            let fixed = product(dimensions.iter().filter(|&&length| length != 0));
+            let free = dimensions.iter().filter(|&&length| length == 0).count();
+            let divides = (1..=MOST_RANKS).contains(&ranks) && ranks.is_multiple_of(fixed);
+            if !divides || (free == 0 && fixed != ranks) {
+                return Err(invalid(format!("{ranks} ranks do not fill a grid of {dimensions:?}")));
+            }
+            let mut lengths = closest_factors(ranks / fixed, free).into_iter();
+            for length in dimensions.iter_mut().filter(|length| **length == 0) {
+                *length = lengths.next().unwrap_or(1);
+            }
+            Ok(())
+        })
     }
 
     /// The length of each axis.
@@ -79,24 +83,28 @@ impl Grid {
 
     /// Where `rank` lies.
     pub fn coordinates(&self, rank: usize) -> Result<Vec<usize>> {
-        self.check_rank(rank)?;
-        let (mut coordinates, mut rest) = (self.dimensions.clone(), rank);
-        for entry in coordinates.iter_mut().rev() {
-            (*entry, rest) = (rest % *entry, rest / *entry);
-        }
-        Ok(coordinates)
+        in_call("Grid::coordinates", || {
+            self.check_rank(rank)?;
+            let (mut coordinates, mut rest) = (self.dimensions.clone(), rank);
+            for entry in coordinates.iter_mut().rev() {
+                (*entry, rest) = (rest % *entry, rest / *entry);
+            }
+            Ok(coordinates)
+        })
     }
 
     /// The rank at `coordinates`, which may lie outside the grid on a periodic axis.
     pub fn rank_at(&self, coordinates: &[isize]) -> Result<usize> {
-        self.check_axes(coordinates.len())?;
-        coordinates.iter().enumerate().try_fold(0, |rank, (axis, &coordinate)| {
-            let length = self.dimensions[axis];
-            let inside = self.wrap(axis, coordinate as i128).ok_or_else(|| {
-                let cause = format!("{coordinate} is outside axis {axis}, of length {length}");
-                Error::new(ErrorClass::Argument, cause)
-            })?;
-            Ok(rank * length + inside)
+        in_call("Grid::rank_at", || {
+            self.check_axes(coordinates.len())?;
+            coordinates.iter().enumerate().try_fold(0, |rank, (axis, &coordinate)| {
+                let length = self.dimensions[axis];
+                let inside = self.wrap(axis, coordinate as i128).ok_or_else(|| {
+                    let cause = format!("{coordinate} is outside axis {axis}, of length {length}");
+                    Error::new(ErrorClass::Argument, cause)
+                })?;
+                Ok(rank * length + inside)
+            })
         })
     }
 
@@ -108,17 +116,19 @@ impl Grid {
         axis: usize,
         distance: isize,
     ) -> Result<(Option<usize>, Option<usize>)> {
-        self.check_rank(rank)?;
-        let axes = self.dimensions.len();
-        if axis >= axes {
-            return Err(invalid(format!("a grid of {axes} axes has no axis {axis}")));
-        }
-        let stride = product(&self.dimensions[axis + 1..]);
-        let here = rank / stride % self.dimensions[axis];
-        let neighbour = |distance: i128| {
-            Some(rank - here * stride + self.wrap(axis, here as i128 + distance)? * stride)
-        };
-        Ok((neighbour(-(distance as i128)), neighbour(distance as i128)))
+        in_call("Grid::shift", || {
+            self.check_rank(rank)?;
+            let axes = self.dimensions.len();
+            if axis >= axes {
+                return Err(invalid(format!("a grid of {axes} axes has no axis {axis}")));
+            }
+            let stride = product(&self.dimensions[axis + 1..]);
+            let here = rank / stride % self.dimensions[axis];
+            let neighbour = |distance: i128| {
+                Some(rank - here * stride + self.wrap(axis, here as i128 + distance)? * stride)
+            };
+            Ok((neighbour(-(distance as i128)), neighbour(distance as i128)))
+        })
     }
 
     /// The grid of the `kept` axes, and which of the slices of that shape holds `rank`.
@@ -198,6 +208,12 @@ fn search(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_error_names_its_call() {
+        let error = Grid::balance(7, &mut [2, 0]).unwrap_err().to_string();
+        assert!(error.contains("Grid::balance: 7 ranks"), "{error}");
+    }
 
     fn balanced<const AXES: usize>(
         ranks: usize,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use swath_progress::Members;
 use swath_transport::Rank;
 
-use crate::error::{Error, ErrorClass, Result};
+use crate::error::{Error, ErrorClass, Result, in_call};
 use crate::handler::SessionId;
 
 /// An ordered set of the job's processes, from which a communicator can be made.
@@ -76,7 +76,7 @@ impl Group {
 
     /// The rank that this group's `rank` has in `other`, if it is a member there.
     pub fn translate(&self, rank: usize, other: &Self) -> Result<Option<usize>> {
-        Ok(other.position_of(self.job_rank(rank)?))
+        in_call("Group::translate", || Ok(other.position_of(self.job_rank(rank)?)))
     }
 
     /// Compares members and their order. The answer is never [`Similarity::Congruent`].
@@ -112,19 +112,24 @@ impl Group {
 
     /// The members with these distinct `ranks`, in the order given.
     pub fn include(&self, ranks: impl IntoIterator<Item = usize>) -> Result<Self> {
-        let (mut chosen, mut seen) = (Vec::new(), HashSet::new());
-        for rank in ranks {
-            chosen.push(self.job_rank(rank)?);
-            if !seen.insert(rank) {
-                return Err(Error::new(ErrorClass::Rank, format!("rank {rank} is listed twice")));
+        in_call("Group::include", || {
+            let (mut chosen, mut seen) = (Vec::new(), HashSet::new());
+            for rank in ranks {
+                chosen.push(self.job_rank(rank)?);
+                if !seen.insert(rank) {
+                    return Err(Error::new(
+                        ErrorClass::Rank,
+                        format!("rank {rank} is listed twice"),
+                    ));
+                }
             }
-        }
-        Ok(self.of(chosen))
+            Ok(self.of(chosen))
+        })
     }
 
     /// The members other than these distinct `ranks`.
     pub fn exclude(&self, ranks: impl IntoIterator<Item = usize>) -> Result<Self> {
-        Ok(self.difference(&self.include(ranks)?))
+        in_call("Group::exclude", || Ok(self.difference(&self.include(ranks)?)))
     }
 
     /// Like [`Group::include`], for MPI's triples of first rank, last rank and stride.
