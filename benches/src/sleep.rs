@@ -10,8 +10,10 @@ use swath::Communicator;
 use crate::meters::{cpu_time, host_time, median};
 use crate::{Figure, Result};
 
-const WAIT: Duration = Duration::from_secs(2);
-const WAITS: usize = 7;
+/// Not a multiple of the 100 ms at which a sleeping rank checks for failures. The message would
+/// otherwise come just as the rank is awake anyway.
+const WAIT: Duration = Duration::from_millis(2050);
+const WAITS: usize = 11;
 
 /// A loopback connection between the two ranks.
 fn bare_socket(world: &Communicator) -> Result<TcpStream> {
@@ -25,9 +27,25 @@ fn bare_socket(world: &Communicator) -> Result<TcpStream> {
     Ok(listener.accept()?.0)
 }
 
+/// Waking may take half as long again as on a bare socket.
+pub(crate) fn against_socket(world: &Communicator) -> Result<Vec<Figure>> {
+    measure(world, |delay, bare| {
+        let name = format!("waking, {delay:.0} µs, over a bare socket's {bare:.0} µs");
+        Figure::at_most(name, delay / bare, 1.5, "times")
+    })
+}
+
+/// With no descriptor to sleep on, a rank sleeps for a fixed time, and that time is its delay.
+pub(crate) fn without_wait_object(world: &Communicator) -> Result<Vec<Figure>> {
+    measure(world, |delay, bare| {
+        Figure::at_most(format!("waking; a bare socket takes {bare:.0} µs"), delay, 2000.0, "µs")
+    })
+}
+
 /// Rank 1 waits for the time of a send, in turns through Swath and on a bare socket, which shows
-/// how long the machine takes to wake a core. It should wake within `target` microseconds.
-pub(crate) fn measure(world: &Communicator, target: f64) -> Result<Vec<Figure>> {
+/// how long the machine takes to wake a core. Both use the same processes on the same cores, and
+/// the sender sleeps before and after either send. `judge` gets both delays, in microseconds.
+fn measure(world: &Communicator, judge: fn(f64, f64) -> Figure) -> Result<Vec<Figure>> {
     let mut socket = bare_socket(world)?;
     let (mut shares, mut delays, mut bare_delays) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..WAITS {
@@ -53,10 +71,8 @@ pub(crate) fn measure(world: &Communicator, target: f64) -> Result<Vec<Figure>> 
     if world.rank() == 0 {
         return Ok(Vec::new());
     }
-    let bare = median(bare_delays);
-    let delay = format!("from the call to send until the sleeper has it; a bare socket: {bare:.0}");
     Ok(vec![
         Figure::at_most("share of a core that a 2 s wait uses", median(shares), 2.0, "%"),
-        Figure::at_most(delay, median(delays), target, "µs"),
+        judge(median(delays), median(bare_delays)),
     ])
 }
