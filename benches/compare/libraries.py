@@ -6,7 +6,7 @@ import shlex
 import signal
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -25,6 +25,7 @@ class Library:
     def run(self, command: list[str], ranks: int, limit: float) -> tuple[int | None, str]:
         """The exit status, or None past the time limit, and all that the job printed."""
         bind = self.bind if ranks <= len(os.sched_getaffinity(0)) else ""
+        ranks += "SPARE_RANK" in self.env
         launch = [*shlex.split(f"{self.launcher} {bind} -n {ranks}"), *command]
         job = subprocess.Popen(
             launch, env=os.environ | self.env, text=True, errors="replace", start_new_session=True,
@@ -54,8 +55,14 @@ def installed(name: str, prefix: Path, compiler: str, flags: str, env: dict[str,
     return Library(name, compiler, f"{shlex.quote(f'{prefix}/bin/mpiexec')} {flags}", LOOPBACK | env | paths, bind)
 
 
-def swath(prefix: Path, link: str, beside_site: bool) -> Library:
+def swath(prefix: Path, link: str, beside_site: bool = False) -> Library:
     prefix = prefix.resolve()
+    if link == "mixed":
+        # Hydra takes the two addresses for two hosts. The spare rank is alone on the second.
+        hydra = shlex.quote(f"{PEERS}/mpich/bin/mpiexec") + " -launcher fork -hosts 127.0.0.1:2,127.0.0.2:1"
+        over_tcp = swath(prefix, "tcp")
+        env = over_tcp.env | {"SWATH_TRANSPORT": "auto", "SWATH_DEVICE": "lo", "SPARE_RANK": "1"}
+        return replace(over_tcp, launcher=hydra, env=env, bind="-bind-to core")
     env = {"SWATH_TRANSPORT": "ofi", "FI_PROVIDER": "tcp"} if link == "tcp" else {}
     if beside_site:
         return installed("swath", prefix, shlex.quote(f"{prefix}/bin/mpicc") + " {}", "", env)
@@ -92,6 +99,11 @@ def peers(link: str) -> list[Library]:
         hydra("mpich", {"MPIR_CVAR_CH4_NETMOD": "ucx", "UCX_TLS": "self,sm"}, "-bind-to core"),
         hydra("intel", intel | {"I_MPI_FABRICS": "shm"}, ""),
     ]
+
+
+def mpich_abi_peers() -> list[Library]:
+    """The peers that can run the binaries that Swath runs, on shared memory."""
+    return [peer for peer in peers("shm") if peer.compiler == compiler_of("mpich")]
 
 
 @functools.cache
