@@ -2,6 +2,9 @@
 //!
 //! The rules are those of MPI 5.0, section 5.1.6: markers, once present, alone decide their bound.
 //! Without an upper marker, the extent is rounded up to the strictest alignment in the type.
+//!
+//! One rule departs from the standard. Once a type with no markers has a misaligned copy, each copy
+//! counts with the padding at its end, so that it fits in the extent whole, as NumPy requires.
 
 use crate::error::{Error, Result};
 use crate::layout::Shape;
@@ -49,14 +52,25 @@ pub(super) struct Placement {
     /// The least and greatest displacement of the markers of each [`Bound`].
     markers: [Option<Bounds>; 2],
     alignment: usize,
+    /// The bounds of the data with the padding at the end of each copy. Markers make it void.
+    padded: Option<Bounds>,
+    /// At some depth, a copy's displacement is not a multiple of its alignment.
+    is_misaligned: bool,
 }
 
 impl Placement {
-    const EMPTY: Self = Self { shape: Shape::run(0), data: None, markers: [None; 2], alignment: 1 };
+    const EMPTY: Self = Self {
+        shape: Shape::run(0),
+        data: None,
+        markers: [None; 2],
+        alignment: 1,
+        padded: None,
+        is_misaligned: false,
+    };
 
     pub(super) fn run(size: usize, alignment: usize) -> Self {
         let data = Some(Bounds { lower: 0, upper: size as isize });
-        Self { shape: Shape::run(size), data, markers: [None; 2], alignment }
+        Self { shape: Shape::run(size), data, alignment, padded: data, ..Self::EMPTY }
     }
 
     pub(super) fn marker(bound: Bound) -> Self {
@@ -65,9 +79,18 @@ impl Placement {
         marker
     }
 
+    fn has_markers(&self) -> bool {
+        self.markers.iter().any(Option::is_some)
+    }
+
+    fn misaligns(&self, displacement: isize) -> bool {
+        displacement % self.alignment as isize != 0
+    }
+
     pub(super) fn bounds(&self) -> Result<Bounds> {
         let [lower_markers, upper_markers] = self.markers;
-        let entries = [self.data, lower_markers, upper_markers].into_iter().flatten();
+        let data = if self.is_misaligned && !self.has_markers() { self.padded } else { self.data };
+        let entries = [data, lower_markers, upper_markers].into_iter().flatten();
         let all = entries.reduce(Bounds::union).unwrap_or_default();
         let (lower, upper) =
             (lower_markers.unwrap_or(all).lower, upper_markers.unwrap_or(all).upper);
@@ -91,7 +114,7 @@ impl Placement {
     }
 
     pub(super) fn shifted(&self, by: isize) -> Result<Self> {
-        self.copied(1, by, by, |shape| shape.shifted(by))
+        self.copied(1, by, by, self.misaligns(by), |shape| shape.shifted(by))
     }
 
     pub(super) fn contiguous(&self, count: usize) -> Result<Self> {
@@ -100,13 +123,18 @@ impl Placement {
 
     pub(super) fn strided(&self, count: usize, stride: isize) -> Result<Self> {
         let last = times(count.saturating_sub(1), stride)?;
-        self.copied(count, last.min(0), last.max(0), |shape| shape.strided(count, stride))
+        let misaligns = count > 1 && self.misaligns(stride);
+        self.copied(count, last.min(0), last.max(0), misaligns, |shape| {
+            shape.strided(count, stride)
+        })
     }
 
     pub(super) fn scattered(&self, displacements: Vec<isize>) -> Result<Self> {
         let least = displacements.iter().copied().min().unwrap_or(0);
         let greatest = displacements.iter().copied().max().unwrap_or(0);
-        self.copied(displacements.len(), least, greatest, |shape| shape.scattered(displacements))
+        let (count, misaligns) =
+            (displacements.len(), displacements.iter().any(|&it| self.misaligns(it)));
+        self.copied(count, least, greatest, misaligns, |shape| shape.scattered(displacements))
     }
 
     pub(super) fn sequence(parts: impl IntoIterator<Item = Result<Self>>) -> Result<Self> {
@@ -118,6 +146,8 @@ impl Placement {
             all.data = union(all.data, part.data);
             all.markers = [0, 1].map(|bound| union(all.markers[bound], part.markers[bound]));
             all.alignment = all.alignment.max(part.alignment);
+            all.padded = union(all.padded, part.padded);
+            all.is_misaligned |= part.is_misaligned;
             shapes.push(part.shape);
         }
         Ok(Self { shape: Shape::sequence(shapes), ..all })
@@ -129,6 +159,7 @@ impl Placement {
         count: usize,
         least: isize,
         greatest: isize,
+        misaligns: bool,
         arrange: impl FnOnce(Shape) -> Shape,
     ) -> Result<Self> {
         if count == 0 {
@@ -136,10 +167,14 @@ impl Placement {
         }
         times(count, self.shape.size() as isize)?;
         let spread = |bounds: Option<Bounds>| bounds.map(|b| b.spread(least, greatest)).transpose();
+        let padded =
+            self.data.filter(|_| !self.has_markers()).map(|_| self.bounds()).transpose()?;
         Ok(Self {
             data: spread(self.data)?,
             markers: [spread(self.markers[0])?, spread(self.markers[1])?],
             alignment: self.alignment,
+            padded: spread(padded)?,
+            is_misaligned: self.is_misaligned || misaligns,
             shape: arrange(self.shape.clone()),
         })
     }

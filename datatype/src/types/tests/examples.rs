@@ -33,6 +33,18 @@ fn an_extent_is_padded_to_alignment_unless_markers_set_it() {
 }
 
 #[test]
+fn padding_counts_in_each_copy_only_once_one_is_misaligned() {
+    let inner = INT.hvector(3, 4, 25).unwrap();
+    let outer = inner.hvector(2, 3, 273).unwrap();
+    assert_eq!((inner.extent(), outer.extent(), outer.true_extent()), (68, 480, 475));
+    let late = Type::structure([(1, 3, &Type::BYTE), (1, 4, &INT)]).unwrap();
+    let aligned = Type::structure([(1, 0, &Type::BYTE), (1, 0, &late)]).unwrap();
+    assert_eq!((late.lower_bound() + late.extent(), aligned.extent()), (11, 8));
+    let marked = Type::structure([(1, 0, &Type::marker(Bound::Lower)), (1, 0, &outer)]).unwrap();
+    assert_eq!(marked.extent(), 476);
+}
+
+#[test]
 fn pairs_are_laid_out_as_c_structs() {
     for (name, size, extent) in [
         ("MPI_SHORT_INT", 6, 8),

@@ -18,6 +18,9 @@ pub(crate) struct TypeMap {
     pub(crate) entries: Vec<(Basic, isize)>,
     lower_markers: Vec<isize>,
     upper_markers: Vec<isize>,
+    /// The upper bound of each copy that has data.
+    ends_of_copies: Vec<isize>,
+    has_misaligned_copy: bool,
 }
 
 impl TypeMap {
@@ -41,12 +44,17 @@ impl TypeMap {
         self.lower_markers.iter().copied().min().unwrap_or(self.true_bounds().0)
     }
 
+    fn alignment(&self) -> usize {
+        self.entries.iter().map(|(basic, _)| basic.alignment()).max().unwrap_or(1)
+    }
+
     pub(crate) fn extent(&self) -> isize {
-        let alignments = self.entries.iter().map(|(basic, _)| basic.alignment());
-        let width = self.true_bounds().1 - self.true_bounds().0;
+        let (lower, upper) = self.true_bounds();
+        let padded = self.ends_of_copies.iter().max().filter(|_| self.has_misaligned_copy);
+        let width = padded.unwrap_or(&upper) - lower;
         match self.upper_markers.iter().max() {
             Some(upper) => upper - self.lower_bound(),
-            None => (width as usize).next_multiple_of(alignments.max().unwrap_or(1)) as isize,
+            None => (width as usize).next_multiple_of(self.alignment()) as isize,
         }
     }
 
@@ -67,8 +75,10 @@ impl TypeMap {
     }
 
     fn append(&mut self, old: &Self, length: usize, displacement: isize) {
-        let extent = old.extent();
+        let (lower, extent, alignment) = (old.lower_bound(), old.extent(), old.alignment());
         for by in (0..length as isize).map(|index| displacement + index * extent) {
+            self.ends_of_copies.extend(old.entries.first().map(|_| by + lower + extent));
+            self.has_misaligned_copy |= old.has_misaligned_copy || by % alignment as isize != 0;
             self.entries.extend(old.entries.iter().map(|&(basic, place)| (basic, place + by)));
             self.lower_markers.extend(old.lower_markers.iter().map(|place| place + by));
             self.upper_markers.extend(old.upper_markers.iter().map(|place| place + by));
