@@ -60,28 +60,22 @@ fn named_library() -> Option<CString> {
     CString::new(name.trim_ascii()).ok().filter(|name| !name.is_empty())
 }
 
-/// A process has one libibverbs, and `rdma-mummy-sys` loads the system's in a constructor. A
-/// libfabric that brings a newer one, as conda-forge's does, would then fail to load. This
-/// constructor runs earlier, and loads the one beside the named libfabric for both to share.
-#[cfg(feature = "verbs")]
-#[used]
-#[unsafe(link_section = ".init_array.00200")]
-static LOAD_MATCHING_VERBS: extern "C" fn() = {
-    extern "C" fn load() {
-        let beside = named_library().and_then(|name| {
-            let library = std::path::PathBuf::from(std::ffi::OsString::from_vec(name.into_bytes()));
-            // A bare name is for the loader's path, not for the working directory.
-            let folder = library.parent().filter(|folder| !folder.as_os_str().is_empty())?;
-            let verbs = folder.join("libibverbs.so.1").canonicalize().ok()?;
-            CString::new(verbs.into_os_string().into_vec()).ok()
-        });
-        if let Some(verbs) = beside {
-            // SAFETY: libfabric would load the same library. A failure shows when it does.
-            unsafe { libc::dlopen(verbs.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL) };
-        }
+/// A process has one libibverbs, and a libfabric that brings a newer one than the system's, as
+/// conda-forge's does, fails to load beside that. So both transports first load the one beside the
+/// named libfabric, if there is one.
+pub(crate) fn load_matching_verbs() {
+    let beside = named_library().and_then(|name| {
+        let library = std::path::PathBuf::from(std::ffi::OsString::from_vec(name.into_bytes()));
+        // A bare name is for the loader's path, not for the working directory.
+        let folder = library.parent().filter(|folder| !folder.as_os_str().is_empty())?;
+        let verbs = folder.join("libibverbs.so.1").canonicalize().ok()?;
+        CString::new(verbs.into_os_string().into_vec()).ok()
+    });
+    if let Some(verbs) = beside {
+        // SAFETY: libfabric would load the same library. A failure shows when it does.
+        unsafe { libc::dlopen(verbs.as_ptr(), libc::RTLD_LAZY | libc::RTLD_LOCAL) };
     }
-    load
-};
+}
 
 /// Turns a call's negative result into an error that names the call.
 pub(super) fn check(call: &str, result: c_int) -> Result<(), Error> {
@@ -113,6 +107,7 @@ pub(super) unsafe fn text(string: *const c_char) -> String {
 
 impl Library {
     fn open(defaults: Defaults) -> Result<Self, Error> {
+        load_matching_verbs();
         let named = named_library();
         let advice = match named {
             Some(_) => "check SWATH_LIBFABRIC",

@@ -22,6 +22,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use self::endpoint::Endpoint;
 use self::library::Library;
+#[cfg(feature = "verbs")]
+pub(crate) use self::library::load_matching_verbs;
 pub(crate) use self::preference::Class;
 use self::provider_info::ProviderInfo;
 pub(crate) use self::provider_info::Reach;

@@ -3,8 +3,7 @@
 
 use std::ptr::{self, NonNull};
 
-use rdma_mummy_sys::*;
-
+use super::library::*;
 use super::objects::{Blank, Domain, Owned, RELAXED_ORDERING, Region, check};
 use super::work_id::WorkId;
 use crate::{Error, memory};

@@ -1,9 +1,9 @@
 //! The unreliable-datagram queue pair that carries handshakes.
 
 use bytemuck::Pod;
-use rdma_mummy_sys::*;
 
 use super::buffers::Slab;
+use super::library::*;
 use super::objects::{Blank, CompletionQueue, Domain, Owned};
 use super::port::Port;
 use super::queue_pair::{DATAGRAM_KEY, QueuePair};

@@ -11,6 +11,7 @@ mod datagrams;
 mod endpoint;
 mod failures;
 mod handshake;
+mod library;
 mod objects;
 mod path;
 mod port;

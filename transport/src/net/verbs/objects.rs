@@ -7,8 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::{self, NonNull};
 
-use rdma_mummy_sys::*;
-
+use super::library::*;
 use crate::Error;
 use crate::memory::registration::locked_limit_advice;
 
@@ -96,15 +95,13 @@ pub(super) struct Device<'a>(&'a *mut ibv_device);
 
 impl DeviceList {
     pub(super) fn new() -> Result<Self, Error> {
+        load()?;
         let mut count = 0;
         // SAFETY: `count` is writable.
         let list = NonNull::new(unsafe { ibv_get_device_list(&mut count) });
         let list = list.ok_or_else(|| match io::Error::last_os_error() {
             cause if cause.raw_os_error() == Some(libc::ENOSYS) => {
                 Error::new("no RDMA device: the kernel has no RDMA driver loaded")
-            }
-            cause if cause.raw_os_error() == Some(libc::EOPNOTSUPP) => {
-                Error::new("libibverbs.so.1 is not installed (Debian: ibverbs-providers)")
             }
             cause => Error::during("listing RDMA devices")(cause),
         })?;
@@ -180,9 +177,10 @@ impl Context {
     pub(super) fn gids(&self) -> Result<Vec<ibv_gid_entry>, Error> {
         // The kernel's interface takes a buffer of under 64 KiB.
         let mut table = vec![ibv_gid_entry::blank(); 2000];
+        let (context, size) = (self.context.raw(), size_of::<ibv_gid_entry>());
         // SAFETY: the context is open and the table has the length given.
         let count =
-            unsafe { ibv_query_gid_table(self.context.raw(), table.as_mut_ptr(), table.len(), 0) };
+            unsafe { _ibv_query_gid_table(context, table.as_mut_ptr(), table.len(), 0, size) };
         check(count.min(0) as c_int, "reading the GID table")?;
         table.truncate(count as usize);
         Ok(table)

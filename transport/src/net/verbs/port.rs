@@ -4,8 +4,7 @@ use std::cmp::Reverse;
 use std::ffi::CStr;
 use std::net::Ipv6Addr;
 
-use rdma_mummy_sys::*;
-
+use super::library::*;
 use super::objects::{Blank, Context, Device, DeviceList};
 use super::path::{Path, Site};
 use crate::Error;

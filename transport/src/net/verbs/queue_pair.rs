@@ -2,8 +2,8 @@
 
 use rdma_mummy_sys::ibv_qp_attr_mask as Mask;
 use rdma_mummy_sys::ibv_qp_state::*;
-use rdma_mummy_sys::*;
 
+use super::library::*;
 use super::objects::{Blank, CompletionQueue, Domain, Owned, check};
 use super::port::Port;
 use super::retries::RETRIES;

@@ -6,11 +6,11 @@
 use std::ptr;
 
 use rdma_mummy_sys::ibv_wr_opcode::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, IBV_WR_SEND_WITH_IMM};
-use rdma_mummy_sys::*;
 
 use super::buffers::Buffer;
 use super::connection::{Index, Work};
 use super::endpoint::Endpoint;
+use super::library::*;
 use super::objects::Blank;
 use super::queue_pair::INLINE_SIZES;
 use super::work_id::WorkId;
