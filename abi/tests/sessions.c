@@ -77,12 +77,37 @@ static void sessions_come_before_during_and_after_the_world(int network) {
     CHECK(stage() == 2);
 }
 
-static void only_one_rank_has_a_session_when_the_world_ends(int unused) {
+static int finalize_says(const char *words) {
+    char said[1024] = "";
+    int original = dup(2), file = fileno(tmpfile());
+    dup2(file, 2);
+    CHECK(!MPI_Finalize());
+    dup2(original, 2);
+    return pread(file, said, sizeof said - 1, 0) > 0 && strstr(said, words);
+}
+
+static void only_one_rank_has_a_session_when_the_world_ends(int network) {
+    use_network(network);
     start_world(MPI_THREAD_SINGLE);
     struct library own = {0};
     if (rank == 1) own = open_library("mpi://SELF", "own");
-    CHECK(!MPI_Finalize());
+    CHECK(finalize_says("rank 2 had no session open") == (rank == 1));
     if (rank == 1) use_and_close(own);
+}
+
+/* Rank 1 stays in a barrier for some time after rank 0 has begun to finalize. */
+static void finalize_names_a_missing_rank_and_is_no_barrier_of_the_world(int unused) {
+    MPI_Request barrier;
+    int is_over = 0;
+    setenv("SWATH_WATCHDOG", "0.05", 1);
+    struct library library = open_world();
+    start_world(MPI_THREAD_SINGLE), MPI_Barrier(WORLD);
+    if (rank == 1) {
+        MPI_Ibarrier(WORLD, &barrier);
+        for (int i = 0; i < 100 && !is_over; i++) usleep(10000), MPI_Test(&barrier, &is_over, MPI_STATUS_IGNORE);
+    }
+    CHECK(!is_over && finalize_says("waiting for rank 1") == (rank == 0));
+    use_and_close(library);
 }
 
 static void *library_thread(void *tag) {
@@ -204,6 +229,8 @@ static const struct test_case cases[] = {
     CASE(sessions_come_before_during_and_after_the_world, 3),
     {"sessions_come_after_the_world_on_a_network", sessions_come_before_during_and_after_the_world, 1, 2},
     CASE(only_one_rank_has_a_session_when_the_world_ends, 3),
+    {"only_one_rank_has_a_session_on_a_network", only_one_rank_has_a_session_when_the_world_ends, 1, 3},
+    CASE(finalize_names_a_missing_rank_and_is_no_barrier_of_the_world, 2),
     CASE(threads_open_sessions_of_their_own, 2),
     CASE(the_last_session_delivers_a_freed_send, 2),
     CASE(a_buffer_serves_only_what_derives_from_its_session, 1),

@@ -5,19 +5,21 @@
 //! different moments, so no rank can tell that the others have finished with it.
 
 use std::cell::Cell;
+use std::fmt::Display;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use swath_progress::{Context, Members, Unsent};
 
-use crate::collective::Collective;
+use crate::collective::derived_context;
+use crate::completion::watchdog::Liveness;
 use crate::fatal::say;
 use crate::handler::Predefined;
 use crate::instance::runtime::{Runtime, check_running};
 use crate::{Communicator, Error, ErrorClass, ErrorHandler, Result};
 
-/// The last session waits this long for its sends before it says so.
+/// Finalizing waits this long before it says for what, unless `SWATH_WATCHDOG` is set.
 const WARNING_DELAY: Duration = Duration::from_secs(10);
 
 /// How a process is going to use Swath.
@@ -195,10 +197,7 @@ pub fn stop(user: User) -> Result<()> {
         (User::World, _) if !guard.has_had_universe => {
             drop(guard);
             // It fails only if a rank is lost, or has no session and so has closed.
-            // SAFETY: a barrier has no buffer.
-            _ = world
-                .enter_collective()
-                .and_then(|it| unsafe { it.run(&Collective::Barrier, None) });
+            _ = await_other_ranks(runtime, world);
         }
         (User::Session, 0) => {
             if !std::mem::replace(&mut guard.has_exit_handler, true) {
@@ -213,13 +212,60 @@ pub fn stop(user: User) -> Result<()> {
     Ok(())
 }
 
-fn deliver_sends(runtime: &Runtime) {
-    let warning = Cell::new(Some(Instant::now() + WARNING_DELAY));
-    runtime.engine.deliver_sends(|| {
-        if warning.get().is_some_and(|due| Instant::now() > due) {
-            warning.set(None);
-            say("MPI_Session_finalize is waiting for a send that no receive has matched");
+/// What a long wait says, once.
+struct Warning(Cell<Option<Instant>>);
+
+impl Warning {
+    fn new(runtime: &Runtime) -> Self {
+        Self(Instant::now().checked_add(runtime.settings.watchdog.unwrap_or(WARNING_DELAY)).into())
+    }
+
+    fn say_if_due(&self, text: impl Display) {
+        if self.0.get().is_some_and(|due| Instant::now() > due) {
+            self.0.set(None);
+            say(text);
         }
+    }
+}
+
+/// `MPI_Finalize` while a session keeps the instance open. Each rank first waits for the next one,
+/// so that only the neighbour of a rank that is missing reports it.
+fn await_other_ranks(runtime: &Runtime, world: &Communicator) -> Result<()> {
+    let (engine, rank, ranks) = (runtime.engine, runtime.engine.rank(), runtime.engine.ranks());
+    // On the world's own context, the barrier would match a collective that another rank is in.
+    let context = derived_context(world.channel().context, "finalize");
+    let (members, handler) = (Members::consecutive(0, ranks), ErrorHandler::Return);
+    let all = Communicator::assemble(engine, context, members, rank, handler, Default::default())?;
+    let (previous, next) = ((rank + ranks - 1) % ranks, (rank + 1) % ranks);
+    let mut sent = all.start_send(Vec::<u8>::new(), previous as usize, 0)?;
+    let (channel, warning) = (all.channel(), Warning::new(runtime));
+    engine.wait_until(|| {
+        let is_over = !matches!(channel.probe(next as i32, 0), Ok(None))
+            || Liveness::now(engine).missing_rank(engine, channel, next as i32).is_some();
+        if !is_over {
+            warning.say_if_due(format_args!(
+                "MPI_Finalize is waiting for rank {next} to call it. A session is open, so a wait \
+                 for this rank does not fail"
+            ));
+        }
+        is_over
+    });
+    let has_heard = all.receive(&mut [0_u8; 0], next as usize, 0).is_ok();
+    if !has_heard && engine.departures.of(next).is_none_or(|it| it.loss.is_none()) {
+        say(format_args!(
+            "MPI_Finalize: rank {next} had no session open, so it has left the job. No session \
+             reaches it now, and its call lasts until this process exits"
+        ));
+    }
+    _ = sent.wait();
+    all.barrier()
+}
+
+fn deliver_sends(runtime: &Runtime) {
+    let warning = Warning::new(runtime);
+    runtime.engine.deliver_sends(|| {
+        warning
+            .say_if_due("MPI_Session_finalize is waiting for a send that no receive has matched");
         // Another thread may open a session meanwhile, and start sends that nobody matches yet.
         instance().users > 0
     });
