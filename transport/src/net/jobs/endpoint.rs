@@ -2,8 +2,8 @@
 //! to the job's own network, if there is one.
 //!
 //! A connection is made when either of two processes first needs it. If both dial at once there are
-//! two: each process sends on the first that it had, and reads both. The end of either is the
-//! end of the peer.
+//! two: each process sends on the first that was proven to it, and reads both. The end of either is
+//! the end of the peer.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::mem::MaybeUninit;
@@ -51,6 +51,7 @@ pub struct Endpoint {
     buffer: Box<[u8]>,
     connections: HashMap<u64, (Connection, Stage)>,
     next_number: u64,
+    /// The proven ones come first, in the order of their proofs.
     by_peer: HashMap<Rank, Vec<u64>>,
     /// The connections that wait for room.
     blocked: HashSet<u64>,
@@ -199,10 +200,8 @@ impl Endpoint {
     /// The peer that a connection leads to, if its first record proves that.
     fn greet(&mut self, number: u64, stage: Stage, record: &[u8]) -> Option<Rank> {
         let hello: Hello = bytemuck::try_pod_read_unaligned(record).ok()?;
-        let (connection, recorded) = self.connections.get_mut(&number)?;
         if let Stage::Dialled(peer, answer) = stage {
-            *recorded = Stage::Proven(peer);
-            return (hello == answer).then_some(peer);
+            return self.trust(number, (hello == answer).then_some(peer)?).map(|_| peer);
         }
         (hello == hello.signed(&self.address, Role::Caller)).then_some(())?;
         let peer =
@@ -210,12 +209,22 @@ impl Endpoint {
         if let Some(status) = hello.abort() {
             self.table.abort.get_or_init(|| (peer, status));
         }
-        *recorded = Stage::Proven(peer);
-        connection.send(bytemuck::bytes_of(&hello.signed(&self.address, Role::Listener)), &[]);
+        let answer = hello.signed(&self.address, Role::Listener);
+        self.trust(number, peer)?.send(bytemuck::bytes_of(&answer), &[]);
         self.unproven.retain(|&other| other != number);
-        self.by_peer.entry(peer).or_default().push(number);
         self.watch_room(number);
         Some(peer)
+    }
+
+    /// From now on, packets for `peer` may take this connection.
+    fn trust(&mut self, number: u64, peer: Rank) -> Option<&mut Connection> {
+        let numbers = self.by_peer.entry(peer).or_default();
+        numbers.retain(|&other| other != number);
+        let is_proven = |other: &u64| matches!(self.connections[other].1, Stage::Proven(_));
+        numbers.insert(numbers.partition_point(is_proven), number);
+        let (connection, stage) = self.connections.get_mut(&number)?;
+        *stage = Stage::Proven(peer);
+        Some(connection)
     }
 
     fn poll_sockets(&mut self, events: &mut dyn Events) {
@@ -295,7 +304,11 @@ impl Network for Endpoint {
                 Attempt::Accepted
             });
         };
-        let is_taken = self.connections.get_mut(&number).is_some_and(|it| it.0.send(head, body));
+        // Anyone may have taken the address of a peer that has ended.
+        let Some((connection, Stage::Proven(_))) = self.connections.get_mut(&number) else {
+            return Ok(Attempt::Busy);
+        };
+        let is_taken = connection.send(head, body);
         self.watch_room(number);
         Ok(if is_taken { Attempt::Accepted } else { Attempt::Busy })
     }

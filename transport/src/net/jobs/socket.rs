@@ -61,7 +61,7 @@ impl Address {
         self.machine == *MACHINE
     }
 
-    fn unix(&self) -> SocketAddrUnix {
+    pub(super) fn unix(&self) -> SocketAddrUnix {
         let name = format!("swath-jobs-{:016x}", self.name);
         SocketAddrUnix::new_abstract_name(name.as_bytes()).expect("the name is short")
     }

@@ -1,3 +1,6 @@
+use std::io::{Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -74,7 +77,7 @@ fn a_caller_without_the_secret_delivers_nothing() {
     contact.address = with_wrong_secret(contact.address);
     first.learn(to, contact);
     sender.introduce(to, &[]).unwrap();
-    assert_eq!(sender.send(to, b"packet", &[]), Ok(Attempt::Accepted));
+    assert_eq!(sender.send(to, b"packet", &[]), Ok(Attempt::Busy));
     let (mut refused, mut log) = (Log::default(), Log::default());
     until(|| {
         receiver.poll(&mut log);
@@ -83,6 +86,29 @@ fn a_caller_without_the_secret_delivers_nothing() {
     });
     assert!(log.packets.is_empty() && log.failed.is_empty());
     assert!(receiver.counters().contains(&("dropped_job_connections", 1)));
+}
+
+#[test]
+fn a_listener_without_the_secret_gets_no_packet() {
+    let ((first, mut sender), (second, ended)) = (job(1), job(2));
+    let (to, name) = (learn(&first, &second), second.own_contact(0).unwrap().address.unix());
+    drop(ended);
+    let name = SocketAddr::from_abstract_name(name.abstract_name().unwrap()).unwrap();
+    // A child that another test has forked may hold the name for a moment.
+    let mut stranger = None;
+    until(|| UnixListener::bind_addr(&name).map(|it| stranger = Some(it)).is_ok());
+    sender.introduce(to, &[]).unwrap();
+    let (mut call, _) = stranger.unwrap().accept().unwrap();
+    assert_eq!(sender.send(to, b"packet", &[]), Ok(Attempt::Busy));
+    let mut hello = [0; 4 + size_of::<connection::Hello>()];
+    call.read_exact(&mut hello).and_then(|()| call.write_all(&hello)).unwrap();
+    let mut log = Log::default();
+    until(|| {
+        sender.poll(&mut log);
+        _ = sender.send(to, b"packet", &[]).unwrap();
+        log.failed == [to]
+    });
+    assert_eq!(call.read(&mut hello).unwrap(), 0);
 }
 
 fn with_wrong_secret(address: Address) -> Address {
