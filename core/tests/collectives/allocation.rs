@@ -1,5 +1,6 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use swath::testing::Ranks;
 use swath::{Collective, ErrorClass, Grid, Reduction, start_all, wait_all};
@@ -18,10 +19,7 @@ unsafe impl GlobalAlloc for Counting {
         if layout.size() > LARGEST.get() {
             return std::ptr::null_mut();
         }
-        // Falling asleep and waking a peer take a few bytes, and a busy machine makes ranks sleep.
-        if layout.size() > 32 {
-            BYTES.set(BYTES.get() + layout.size());
-        }
+        BYTES.set(BYTES.get() + layout.size());
         // SAFETY: the caller's promise.
         unsafe { System.alloc(layout) }
     }
@@ -57,30 +55,49 @@ fn repeated_blocking_collectives_allocate_nothing() {
     }
 }
 
-/// It takes the best round for the same reason.
 #[test]
 fn restarted_persistent_collectives_allocate_nothing() {
+    /// A wait that lasts this long lists its requests, to fail those that can never finish.
+    const LONG_WAIT: Duration = Duration::from_millis(100);
     Ranks::new(3).run(|world| {
         let ring = world.cartesian(Grid::new(&[3], &[true]).unwrap()).unwrap().unwrap();
-        for count in [1, 6000] {
+        let max = Reduction::max();
+        let prepare = |count: usize| {
             let blocks = |blocks: usize| vec![1_u64; count * blocks];
+            let greatest = Collective::all_reduce(blocks(1), &max);
             let halo = Collective::neighbour_all_to_all((blocks(2), blocks(2)));
-            let mut requests = [
-                world
-                    .persistent(Collective::all_reduce(blocks(1), &Reduction::max()))
-                    .unwrap()
-                    .erase(),
+            [
+                world.persistent(greatest).unwrap().erase(),
                 world.persistent(Collective::all_to_all(blocks(3))).unwrap().erase(),
                 ring.persistent(halo).unwrap().erase(),
-            ];
-            let round = |_| {
-                let before = BYTES.get();
-                requests.iter_mut().for_each(|it| _ = it.start().and_then(|()| it.wait()).unwrap());
-                start_all(&mut requests).and_then(|()| wait_all(&mut requests)).unwrap();
-                BYTES.get() - before
-            };
-            assert_eq!((0..30).map(round).min(), Some(0), "{count} elements");
+            ]
+        };
+        // The engine's queues grow to the longest that they have been. So the warm-up has four
+        // times the requests, which each rank in turn starts late and backwards, while the others sleep.
+        let mut requests = Vec::from_iter([1, 6000].repeat(4).into_iter().flat_map(prepare));
+        for late in [0, 1, 2, 0, 1, 2] {
+            world.barrier().unwrap();
+            if late == world.rank() {
+                std::thread::sleep(LONG_WAIT / 5);
+                world.try_probe(0, 0).unwrap();
+                requests.iter_mut().rev().for_each(|it| it.start().unwrap());
+            } else {
+                start_all(&mut requests).unwrap();
+            }
+            wait_all(&mut requests).unwrap();
         }
+        let requests = &mut requests[..6];
+        let mut round = || {
+            let (before, began) = (BYTES.get(), Instant::now());
+            requests.iter_mut().for_each(|it| _ = it.start().and_then(|()| it.wait()).unwrap());
+            start_all(requests).and_then(|()| wait_all(requests)).unwrap();
+            (began.elapsed() < LONG_WAIT).then(|| BYTES.get() - before)
+        };
+        round();
+        let counted = Vec::from_iter((0..300).filter_map(|_| round()));
+        world.barrier().unwrap();
+        assert!(counted.len() > 100, "most rounds were long waits");
+        assert!(counted.iter().all(|&bytes| bytes == 0), "{counted:?}");
     });
 }
 
