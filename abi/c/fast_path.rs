@@ -1,24 +1,25 @@
 //! The fast path of the commonest calls. Each accepts only arguments that are plainly good, and so
-//! has no error to make and calls nothing. On `None` nothing has happened, and the body takes over.
+//! has no error to make. On `None` the call has not taken effect, and the body takes over.
 
 use std::ffi::{c_int, c_void};
 
+use swath::raw::window::Stage;
 use swath::raw::{Channel, Kind, Region, message};
 
 use crate::boundary::{Address, Handle, Object};
 use crate::environment::is_running;
 use crate::status::{StatusOut, convert_rank, convert_tag};
-use crate::{Comm, Datatype, Request, Status};
+use crate::window::access::InEpoch;
+use crate::{Comm, Datatype, Op, Request, Status, Win};
 
 /// # Safety
 /// The program leaves the buffer to the library until its operation completes.
 #[inline(always)]
-unsafe fn message(
+unsafe fn region(
     buffer: *const c_void,
     count: impl Into<i64>,
     datatype: Handle<Datatype>,
-    comm: Handle<Comm>,
-) -> Option<(&'static Channel, Region)> {
+) -> Option<Region> {
     let (address, count) = (Address(buffer.cast_mut().cast()), count.into().try_into().ok()?);
     if address.is_special() {
         std::hint::cold_path();
@@ -27,7 +28,20 @@ unsafe fn message(
     is_running().then_some(())?;
     let length = Datatype::table().get(datatype)?.plain_length(count)?;
     // SAFETY: the caller's promise, and the type selects just these bytes.
-    let region = unsafe { Region::contiguous(address.0, length) };
+    Some(unsafe { Region::contiguous(address.0, length) })
+}
+
+/// # Safety
+/// As for [`region`].
+#[inline(always)]
+unsafe fn message(
+    buffer: *const c_void,
+    count: impl Into<i64>,
+    datatype: Handle<Datatype>,
+    comm: Handle<Comm>,
+) -> Option<(&'static Channel, Region)> {
+    // SAFETY: the caller's promise.
+    let region = unsafe { region(buffer, count, datatype) }?;
     Some((Comm::table().get(comm)?.core.channel(), region))
 }
 
@@ -104,4 +118,70 @@ pub(crate) unsafe fn irecv(
     let (from, tag) = (convert_rank(from), convert_tag(tag));
     // SAFETY: the caller's promise.
     unsafe { isend(buffer, count, datatype, from, tag, comm, request, Kind::Receive) }
+}
+
+/// # Safety
+/// As for [`send`].
+#[inline(always)]
+pub(crate) unsafe fn put<Count: Into<i64> + Eq>(
+    origin: *const c_void,
+    count: Count,
+    datatype: Handle<Datatype>,
+    rank: c_int,
+    displacement: i64,
+    target_count: Count,
+    target_type: Handle<Datatype>,
+    window: Handle<Win>,
+    _: InEpoch,
+) -> Option<()> {
+    (count == target_count && datatype == target_type).then_some(())?;
+    // SAFETY: the caller's promise.
+    let origin = unsafe { region(origin, count, datatype) }?;
+    Win::table().get(window)?.core.put_fast(&origin, rank.try_into().ok()?, displacement)
+}
+
+/// # Safety
+/// As for [`send`].
+#[inline(always)]
+pub(crate) unsafe fn get<Count: Into<i64> + Eq>(
+    origin: *const c_void,
+    count: Count,
+    datatype: Handle<Datatype>,
+    rank: c_int,
+    displacement: i64,
+    target_count: Count,
+    target_type: Handle<Datatype>,
+    window: Handle<Win>,
+    _: InEpoch,
+) -> Option<()> {
+    (count == target_count && datatype == target_type).then_some(())?;
+    // SAFETY: the caller's promise.
+    let origin = unsafe { region(origin, count, datatype) }?;
+    Win::table().get(window)?.core.get_fast(&origin, rank.try_into().ok()?, displacement)
+}
+
+/// # Safety
+/// As for [`send`].
+#[inline(always)]
+pub(crate) unsafe fn fetch_and_op(
+    origin: *const c_void,
+    result: *mut c_void,
+    datatype: Handle<Datatype>,
+    rank: c_int,
+    displacement: i64,
+    op: Handle<Op>,
+    window: Handle<Win>,
+) -> Option<()> {
+    // SAFETY: the caller's promise.
+    let [origin, result] = unsafe { [region(origin, 1, datatype)?, region(result, 1, datatype)?] };
+    let (operation, unit) =
+        (Op::table().get(op)?.as_predefined()?, Datatype::table().get(datatype)?.core.as_basic()?);
+    let (window, target) = (Win::table().get(window)?, (rank.try_into().ok()?, displacement));
+    window.core.fetch_and_op_fast((operation, unit), [&origin, &result], target)
+}
+
+#[inline(always)]
+pub(crate) fn flush(rank: c_int, window: Handle<Win>, _: Stage) -> Option<()> {
+    is_running().then_some(())?;
+    Win::table().get(window)?.core.flush_fast(rank.try_into().ok()?)
 }

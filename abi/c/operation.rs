@@ -52,6 +52,11 @@ pub(crate) fn define() {
 
 impl Op {
     #[inline(always)]
+    pub(crate) fn as_predefined(&self) -> Option<Predefined> {
+        if let Self::Predefined(operation, _) = self { operation.as_predefined() } else { None }
+    }
+
+    #[inline(always)]
     pub(crate) fn bind(&self, datatype: Committed) -> Result<Cow<'_, Reducer>> {
         match self.kept_reducer(datatype).and_then(OnceLock::get) {
             Some(reducer) => Ok(Cow::Borrowed(reducer)),

@@ -229,6 +229,33 @@ static void a_window_starts_fatal(int _) {
     MPI_Win_complete(window);
 }
 
+/* Rank 0 makes no call but puts, which need no wait, until rank 1's accumulate has reached it. */
+static void an_origin_is_still_a_target(int flavor) {
+    int one = 1;
+    make(flavor);
+    memory[0] = 0;
+    MPI_Barrier(WORLD), MPI_Win_lock_all(0, window), MPI_Barrier(WORLD);
+    if (rank == 1) usleep(20000), OK(MPI_Accumulate(&one, 1, MPI_INT, 0, at(0, 0), 1, MPI_INT, MPI_SUM, window));
+    while (rank == 0 && !*(volatile int *)memory) OK(MPI_Put(out, WORDS, MPI_INT, 1, at(1, 0), WORDS, MPI_INT, window));
+    OK(MPI_Win_unlock_all(window)), OK(MPI_Win_free(&window));
+}
+
+/* Each rank's copies meet the other's now polling, now copying and now asleep. */
+static void two_origins_copy_to_each_other(int flavor) {
+    static const int counts[] = {1, 8, 9, 256, 257, 4095, 4097, WORDS};
+    make(flavor);
+    MPI_Win_lock_all(0, window);
+    for (int round = 0; round < 2000; round++) {
+        int count = counts[(round / 5 + rank) % 8];
+        out[0] = out[count / 2] = out[count - 1] = round, memset(in, -1, count * sizeof *in);
+        OK(MPI_Put(out, count, MPI_INT, next, at(next, 0), count, MPI_INT, window)), OK(MPI_Win_flush(next, window));
+        OK(MPI_Get(in, count, MPI_INT, next, at(next, 0), count, MPI_INT, window)), OK(MPI_Win_flush(next, window));
+        CHECK(!memcmp(in, out, count * sizeof *in));
+        if (round % 300 == 150 * rank) usleep(3000);
+    }
+    OK(MPI_Win_unlock_all(window)), OK(MPI_Win_free(&window));
+}
+
 #define FLAVOR(body, flavor, ranks) {#body "-" #flavor, body, flavor, ranks, 0, 0}
 #define FLAVORS(body, ranks) FLAVOR(body, CREATED, ranks), FLAVOR(body, ALLOCATED, ranks), FLAVOR(body, DYNAMIC, ranks)
 
@@ -239,6 +266,8 @@ static const struct test_case cases[] = {
     FLAVORS(posts_and_starts_form_a_ring, 3),
     FLAVORS(requests_mix_with_messages, 2),
     FLAVORS(the_target_may_stay_outside_mpi, 2),
+    FLAVOR(an_origin_is_still_a_target, CREATED, 2),
+    FLAVOR(two_origins_copy_to_each_other, CREATED, 2),
     FLAVORS(bad_input_writes_nothing, 2),
     CASE(detached_memory_is_out_of_reach, 2),
     CASE(one_ranks_bad_argument_fails_them_all, 2),

@@ -1,8 +1,6 @@
 //! Jobs too large for this machine, with every rank's real engine on the simulated network.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use swath::raw::{
     Basic, Buffer, Collective, CollectiveContext, HostMap, Operands, Operation, Predefined, Type,
@@ -121,23 +119,20 @@ pub(crate) fn all_reduce(job: &Simulation, hosts: Option<HostMap>) -> Result<()>
     let hosts = hosts.map(Arc::new);
     let (ranks, word) = (job.engines.len(), Type::basic(Basic::U64));
     let reducer = &Operation::predefined(Predefined::Sum).bind(&word)?;
-    let (mut values, finished) = (Vec::from_iter(0..ranks as u64), Arc::new(AtomicUsize::new(0)));
+    let (mut values, mut pending) = (Vec::from_iter(0..ranks as u64), Vec::new());
     let channels = job.channels(Context::new(0, 0, 0).for_collectives())?;
     for (channel, value) in channels.into_iter().zip(&mut values) {
-        let (output, finished) = (std::ptr::from_mut(value).cast(), finished.clone());
-        let finish = move |result: swath::Result<()>| {
-            result.expect("no rank is lost");
-            finished.fetch_add(1, Relaxed);
-        };
+        let (output, context) =
+            (std::ptr::from_mut(value).cast(), CollectiveContext::new(channel, hosts.clone()));
         // SAFETY: the values are left alone until every rank has finished.
-        unsafe {
+        pending.push(unsafe {
             let input = Buffer::new(output, 1, &word).expect("one word fits");
-            CollectiveContext::new(channel, hosts.clone())
-                .start(&Collective::AllReduce(Operands { input, output, reducer }), finish)?;
-        }
+            context.start(&Collective::AllReduce(Operands { input, output, reducer }))?
+        });
     }
-    while finished.load(Relaxed) < ranks {
+    while !pending.is_empty() {
         job.step();
+        pending.retain(|&handle| !is_over(job, handle));
     }
     assert!(values.iter().all(|&sum| sum as usize == ranks * (ranks - 1) / 2));
     Ok(())

@@ -186,7 +186,7 @@ impl Region {
     }
 
     /// Copies as many bytes as both regions hold.
-    #[inline]
+    #[inline(always)]
     pub fn copy_to(&self, target: &Self) {
         let length = self.length.min(target.length);
         if self.mapping.is_none() && target.mapping.is_none() {

@@ -39,6 +39,6 @@ pub use request::{
 pub use services::{Departure, RuntimeServices, Setup};
 pub use swath_datatype::Region;
 pub use swath_transport::shm::LANES;
-pub use sync::{detect_threads, is_alone, promise_one_thread};
+pub use sync::{detect_threads, is_alone, is_only_caller, promise_one_thread};
 pub use unwind::{abort_on_panic, contain_panic};
 pub use wait::spawn_helper;

@@ -30,6 +30,12 @@ pub fn is_alone() -> bool {
     unsafe { (*IS_ALONE.load(Relaxed)).load(Relaxed) != 0 }
 }
 
+/// Whether no other thread of the program can be inside a call. One of the library's may be.
+#[inline(always)]
+pub fn is_only_caller() -> bool {
+    is_alone() || IS_PROMISED.load(Relaxed)
+}
+
 /// One look at [`is_alone`], for a run of updates in which nothing can start a thread.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Threads {

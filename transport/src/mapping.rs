@@ -11,13 +11,13 @@ use crate::Error;
 const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// Asks for huge pages for the whole pages of `memory`. It is only a hint.
-pub fn prefer_huge_pages<T>(memory: &[T]) {
-    let start = memory.as_ptr().cast::<u8>();
+pub fn prefer_huge_pages<T>(memory: *const [T]) {
+    let start = memory.cast::<u8>();
     let skipped = start.align_offset(rustix::param::page_size());
-    if let Some(length) = size_of_val(memory).checked_sub(skipped) {
-        // SAFETY: the range is mapped, and the advice changes no contents.
-        let _ =
-            unsafe { madvise(start.add(skipped).cast_mut().cast(), length, Advice::LinuxHugepage) };
+    if let Some(length) = (memory.len() * size_of::<T>()).checked_sub(skipped) {
+        let start = start.wrapping_add(skipped).cast_mut().cast();
+        // SAFETY: the kernel checks the range, and the advice changes no contents.
+        let _ = unsafe { madvise(start, length, Advice::LinuxHugepage) };
     }
 }
 

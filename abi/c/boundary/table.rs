@@ -99,7 +99,7 @@ impl<T: Object> Table<T> {
         unsafe { self.chunks[index / CHUNK].load(Acquire).as_ref() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot(&self, handle: Handle<T>) -> Option<&Slot<T>> {
         let index = Self::index(handle);
         let slot = match handle.is_predefined() {
@@ -109,7 +109,7 @@ impl<T: Object> Table<T> {
         (slot.handle.load(Relaxed) == handle.bits()).then_some(slot)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, handle: Handle<T>) -> Option<&'static T> {
         // Most predefined handles stand at their low byte, and that is the quickest look.
         let first = &self.predefined[handle.bits() as usize % PREDEFINED];

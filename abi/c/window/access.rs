@@ -47,12 +47,10 @@ fn target(
 
 #[inline(always)]
 fn predefined(op: &Op) -> Result<Predefined> {
-    if let Op::Predefined(operation, _) = op
-        && let Some(operation) = operation.as_predefined()
-    {
-        return Ok(operation);
+    match op.as_predefined() {
+        Some(operation) => Ok(operation),
+        None => fail(ErrorClass::Operation, "a window takes no operation of the program's own"),
     }
-    fail(ErrorClass::Operation, "a window takes no operation of the program's own")
 }
 
 /// `MPI_NO_OP` ignores the origin's arguments, so they are checked only here.

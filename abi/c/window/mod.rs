@@ -20,7 +20,7 @@ use crate::handlers::{Handled, HandlerSlot, adopt};
 use crate::{Comm, Group, Info, group};
 
 pub(crate) struct Win {
-    core: RawWindow,
+    pub(crate) core: RawWindow,
     handler: HandlerSlot,
     name: Name,
     attributes: Attributes,

@@ -46,6 +46,7 @@ fn entry_point(function: &Function) -> String {
 /// A function of its own, so that it does not set up the general path's stack frame.
 fn fast_path(function: &Function, signature: &str, arguments: &str) -> String {
     let Function { body, extra_arguments, .. } = function;
+    let body = body.split("::").next().unwrap_or(body);
     format!(
         "#[inline(never)] unsafe extern \"C\" fn fast{signature} {{ unsafe {{
             match crate::fast_path::{body}({arguments}, {extra_arguments}) {{

@@ -15,12 +15,9 @@ use super::error_state::ErrorState;
 use super::host_map::HostMap;
 use super::lock::Flag;
 use super::messages::TaggedChannel;
-use super::nonblocking::Nonblocking;
-use super::persistent::Planned;
 use super::plan::Place;
+use super::request::{Planned, Recycler};
 use super::schedule::Schedule;
-use crate::completion::Completion;
-use crate::completion::external::Completer;
 use crate::error::{Error, ErrorClass, Result};
 
 /// Every member calls the same collectives in the same order. So each can count its calls, and use
@@ -36,13 +33,14 @@ pub struct CollectiveContext {
     prepared: AtomicU64,
     /// Whether any member shares its core. The first blocking call that needs to know finds out.
     is_oversubscribed: OnceLock<bool>,
+    recycler: Recycler,
 }
 
 impl CollectiveContext {
     /// `hosts` is that of the channel's members.
     pub fn new(channel: Channel, hosts: Option<Arc<HostMap>>) -> Self {
-        let (is_entered, calls, prepared, is_oversubscribed) = Default::default();
-        Self { channel, hosts, is_entered, calls, prepared, is_oversubscribed }
+        let (is_entered, calls, prepared, is_oversubscribed, recycler) = Default::default();
+        Self { channel, hosts, is_entered, calls, prepared, is_oversubscribed, recycler }
     }
 
     pub(crate) fn channel(&self) -> &Channel {
@@ -55,20 +53,13 @@ impl CollectiveContext {
         if self.is_entered.try_set() { Ok(ContextGuard(self)) } else { Err(overlapping_calls()) }
     }
 
-    /// Starts `call` with no request. Once it has ended and no buffer is in use, this call or some
-    /// later poll passes `finish` the result.
+    /// Starts `call` as a request of the context's own channel.
     ///
     /// # Safety
-    /// The call's buffers and operands stay valid until `finish` is called.
-    pub unsafe fn start(
-        &self,
-        call: &Collective,
-        finish: impl FnOnce(Result<()>) + Send + 'static,
-    ) -> Result<()> {
+    /// The call's buffers and operands stay valid until the request has finished.
+    pub unsafe fn start(&self, call: &Collective) -> Result<Handle> {
         // SAFETY: the caller's promise.
-        let collective = unsafe { self.enter()?.record(call, None, finish) }?;
-        collective.start();
-        Ok(())
+        unsafe { self.enter()?.start(call, None, &self.channel) }
     }
 }
 
@@ -125,17 +116,18 @@ impl ContextGuard<'_> {
         fault: Option<Error>,
         owner: &Channel,
     ) -> Result<Handle> {
-        Completer::launch(owner, |completer| {
-            let finisher = completer.clone();
-            let finish = move |result: Result<()>| {
-                finisher.finish(result.map_or_else(Completion::failed, |()| Completion::EMPTY));
-            };
-            // SAFETY: the caller's promise.
-            let collective = unsafe { self.record(call, fault, finish) }?;
-            completer.set_subrequests(&collective);
-            collective.start();
-            Ok(())
-        })
+        let (context, place) = (self.0, self.place());
+        call.check(place.rank, place.size)?;
+        // SAFETY: the caller's promise, and the call has been checked.
+        let launched = unsafe {
+            let schedule =
+                Schedule::record(call, place, self.hosts(), ErrorState::new(fault), None);
+            let tag = || self.next_tag(call).tag;
+            context.recycler.launch((&context.channel, owner), schedule, tag)
+        }?;
+        // The collective now has its place in the order.
+        drop(self);
+        Ok(context.recycler.start(launched))
     }
 
     /// Plans `call` for a persistent request. Ranks may start those in different orders, so
@@ -172,24 +164,6 @@ impl ContextGuard<'_> {
         let messages = self.next_tag(call);
         // SAFETY: the caller's promise.
         unsafe { Blocking::run(call, messages, place, self.hosts(), ErrorState::new(fault)) }
-    }
-
-    /// Gives up the guard, since the collective now has its place in the order.
-    ///
-    /// # Safety
-    /// As for [`CollectiveContext::start`].
-    unsafe fn record(
-        self,
-        call: &Collective,
-        fault: Option<Error>,
-        finish: impl FnOnce(Result<()>) + Send + 'static,
-    ) -> Result<Arc<Nonblocking>> {
-        let place = self.place();
-        call.check(place.rank, place.size)?;
-        // SAFETY: the caller's promise, and the call has been checked.
-        let schedule =
-            unsafe { Schedule::record(call, place, self.hosts(), ErrorState::new(fault), None) };
-        Ok(Nonblocking::new(schedule, self.next_tag(call), Box::new(finish)))
     }
 
     #[inline]

@@ -28,6 +28,7 @@ impl Flag {
 }
 
 /// For a value that threads seldom contend for, and then only for a moment.
+#[derive(Default)]
 pub(super) struct Lock<T> {
     is_held: Flag,
     value: UnsafeCell<T>,

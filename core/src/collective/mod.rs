@@ -2,7 +2,7 @@
 //!
 //! A [`Collective`] holds one rank's arguments and picks the algorithm. A [`CollectiveContext`]
 //! gives it a tag, and runs it with one of two plans: `blocking` takes each step at once, and
-//! `schedule` records the steps for `nonblocking` to take later, or for `persistent` to repeat.
+//! `schedule` records the steps for `nonblocking` to take later, under a `request`.
 
 mod algorithms;
 mod blocking;
@@ -19,8 +19,8 @@ mod model;
 #[warn(missing_docs)]
 mod neighbours;
 mod nonblocking;
-mod persistent;
 mod plan;
+mod request;
 mod schedule;
 mod scratch;
 mod subgroup;
@@ -34,5 +34,5 @@ pub(crate) use context::{ContextGuard, derived_context};
 pub use host_map::HostMap;
 pub use inter::{LOCAL_ROOT, Sides, THIS_ROOT};
 pub use neighbours::Neighbours;
-pub(crate) use persistent::Planned;
+pub(crate) use request::Planned;
 pub use trace::TracedStep;

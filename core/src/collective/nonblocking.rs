@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::task::{Wake, Waker};
 
 use swath_datatype::Region;
-use swath_progress::{Channel, Ending, Handle, Kind, Outcome, contain_panic, is_alone};
+use swath_progress::{Channel, ChannelRef, Ending, Handle, Kind, Outcome, contain_panic, is_alone};
 
 use super::error_state::Payload;
 use super::lock::{Guard, Lock};
@@ -15,9 +15,7 @@ use super::messages::{Pending, TaggedChannel};
 use super::plan::MOST_PHASES;
 use super::schedule::{Action, Cursor, Schedule};
 use crate::completion::external::Subrequests;
-use crate::error::{Error, Result};
-
-type Finish = Box<dyn FnOnce(Result<()>) + Send>;
+use crate::error::Error;
 
 /// A nonblocking or persistent collective. The wakers of its pending messages keep it alive.
 pub(super) struct Nonblocking {
@@ -35,17 +33,12 @@ struct State {
     pending: Vec<Pending>,
     /// By step: a persistent request for its message, under which the memory stays registered.
     prepared: Vec<Option<Handle>>,
-    end: End,
-}
-
-/// What follows a run.
-enum End {
-    Nothing,
-    Call(Finish),
-    /// A persistent request of the channel finishes.
-    Request(Handle),
-    /// That has happened, and the request's holder will ask why it failed.
-    Failed(Error),
+    /// What the run finishes.
+    request: Option<Handle>,
+    /// The channel of a request that is not persistent. Its schedule ends with the run.
+    owner: Option<ChannelRef>,
+    /// Of the last run. The request's holder will ask for it.
+    failure: Option<Error>,
 }
 
 /// Who takes the steps. That decides what becomes of the short receives that end a round.
@@ -67,11 +60,12 @@ enum Pause {
 }
 
 impl Nonblocking {
-    pub(super) fn new(schedule: Schedule, messages: TaggedChannel, finish: Finish) -> Arc<Self> {
-        Self::assemble(schedule, messages, Vec::new(), End::Call(finish))
+    /// One that is given a schedule for each run, by [`Nonblocking::load`].
+    pub(super) fn empty(channel: &Channel) -> Arc<Self> {
+        Self::assemble(Schedule::default(), channel, Vec::new())
     }
 
-    /// One that is started by [`Nonblocking::restart`]. It has `channel` to itself.
+    /// One that has `channel` to itself.
     pub(super) fn persistent(schedule: Schedule, channel: &Channel) -> Arc<Self> {
         let prepare = |(peer, bytes, is_sent): (usize, &Region, bool)| {
             let kind = if is_sent { Kind::Send } else { Kind::Receive };
@@ -79,37 +73,37 @@ impl Nonblocking {
             is_remote.then(|| channel.prepare(kind, bytes.clone(), peer as i32, 0).ok())?
         };
         let prepared = schedule.long_messages().map(|it| it.and_then(prepare)).collect();
-        Self::assemble(schedule, TaggedChannel { channel, tag: 0 }, prepared, End::Nothing)
+        Self::assemble(schedule, channel, prepared)
     }
 
-    fn assemble(
-        schedule: Schedule,
-        TaggedChannel { channel, tag }: TaggedChannel,
-        prepared: Vec<Option<Handle>>,
-        end: End,
-    ) -> Arc<Self> {
+    fn assemble(schedule: Schedule, channel: &Channel, prepared: Vec<Option<Handle>>) -> Arc<Self> {
         let (cursor, pending) = (schedule.cursor(), Vec::with_capacity(schedule.widest_round()));
-        let state = Lock::new(State { schedule, cursor, tag, pending, prepared, end });
-        Arc::new(Self { channel: channel.clone(), unfinished: 0.into(), state })
+        let (tag, request, owner, failure) = Default::default();
+        let state = State { schedule, cursor, tag, pending, prepared, request, owner, failure };
+        Arc::new(Self { channel: channel.clone(), unfinished: 0.into(), state: Lock::new(state) })
     }
 
-    /// Starts the first round.
-    pub(super) fn start(self: Arc<Self>) {
-        self.proceed(self.state.lock(), Caller::Poll);
+    /// Prepares one run, for a request of `owner`. The last run has ended.
+    #[inline(always)]
+    pub(super) fn load(&self, schedule: Schedule, tag: i32, owner: ChannelRef) {
+        let mut state = self.state.lock();
+        (state.schedule, state.tag, state.owner) = (schedule, tag, Some(owner));
     }
 
     /// Starts a run that finishes `request`. True if it has stopped before receives, and needs one
     /// wake to go on.
     ///
     /// # Safety
-    /// `request` is an active external request of the channel, and the last run has ended.
+    /// `request` is an active external request of the channel, or of the owner that was just loaded.
+    /// The last run has ended.
     #[inline(always)]
-    pub(super) unsafe fn restart(self: &Arc<Self>, request: Handle, caller: Caller) -> bool {
+    pub(super) unsafe fn start(self: &Arc<Self>, request: Handle, caller: Caller) -> bool {
         let mut state = self.state.lock();
-        // A failed run may leave notices unreceived, which the next must not match.
-        state.tag = state.tag.wrapping_add(MOST_PHASES as i32) & i32::MAX;
-        state.cursor = state.schedule.cursor();
-        state.end = End::Request(request);
+        if state.owner.is_none() {
+            // A failed run may leave notices unreceived, which the next must not match.
+            state.tag = state.tag.wrapping_add(MOST_PHASES as i32) & i32::MAX;
+        }
+        (state.cursor, state.request) = (state.schedule.cursor(), Some(request));
         self.proceed(state, caller)
     }
 
@@ -121,9 +115,9 @@ impl Nonblocking {
         }
     }
 
-    /// The error of a persistent request's last run, if that failed.
+    /// The error of the last run, if that failed.
     pub(super) fn failure(&self) -> Option<Error> {
-        if let End::Failed(error) = &self.state.lock().end { Some(error.clone()) } else { None }
+        self.state.lock().failure.clone()
     }
 
     /// Each decrement releases its thread's writes to the thread that makes the last one.
@@ -169,28 +163,25 @@ impl Nonblocking {
 
     #[inline(always)]
     fn end(&self, mut state: Guard<State>) {
-        let result = state.cursor.errors.take_result();
-        let End::Request(request) = state.end else { return Self::end_for_good(state, result) };
-        let ending = if result.is_ok() { Ending::Done } else { Ending::Failed };
-        if let Err(error) = result {
-            state.end = End::Failed(error);
+        state.failure = state.cursor.errors.take_result().err();
+        let ending = if state.failure.is_none() { Ending::Done } else { Ending::Failed };
+        let (request, owner) = (state.request.take().expect("a run ends once"), state.owner.take());
+        if owner.is_some() {
+            Self::drop_schedule(state);
+        } else {
+            drop(state);
         }
-        drop(state);
-        let channel = &self.channel;
-        // SAFETY: the promise made to `restart`, and every message has finished.
-        unsafe { channel.engine.finish_external(channel, request, Outcome::empty(ending)) };
+        let (engine, owner) = (self.channel.engine, owner.as_ref().unwrap_or(&self.channel));
+        // SAFETY: the promise made to `start`, and every message has finished.
+        unsafe { engine.finish_external(owner, request, Outcome::empty(ending)) };
     }
 
     #[inline(never)]
-    fn end_for_good(mut state: Guard<State>, result: Result<()>) {
+    fn drop_schedule(mut state: Guard<State>) {
         let schedule = mem::take(&mut state.schedule);
-        let End::Call(finish) = mem::replace(&mut state.end, End::Nothing) else {
-            unreachable!("a run ends once")
-        };
         drop(state);
         // This may drop the user's closure. A panic in that does not spoil the result.
         contain_panic(|| drop(schedule));
-        finish(result);
     }
 }
 

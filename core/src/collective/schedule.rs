@@ -16,6 +16,9 @@ use super::scratch::Scratch;
 /// A longer message gains from a receive that is posted early, and from memory that stays registered.
 const LONGEST_SHORT_MESSAGE: usize = 4 << 10;
 
+/// Room for so many spares most small collectives a second allocation.
+const USUAL_STEPS: usize = 12;
+
 /// What the caller of [`Schedule::next`] must do.
 #[derive(Debug)]
 pub(super) enum Action<'a> {
@@ -91,7 +94,8 @@ impl Schedule {
         reuse: Reuse,
     ) -> Self {
         let scratch = if reuse.is_some() { Scratch::lasting() } else { Scratch::default() };
-        let schedule = Self { rank: place.rank, scratch, errors, ..Self::default() };
+        let steps = Vec::with_capacity(USUAL_STEPS);
+        let schedule = Self { rank: place.rank, steps, scratch, errors, ..Self::default() };
         let mut recorder = Recorder { schedule, place, reuse, spare: None };
         // SAFETY: the caller's promise.
         unsafe { call.run_algorithm(&mut recorder, hosts) };

@@ -82,6 +82,10 @@ impl Scratch {
                 Error::new(ErrorClass::NoMemory, cause)
             },
         )?;
+        if block.capacity() > LARGEST_KEPT_BLOCK {
+            // Every call faults such a block in anew.
+            swath_transport::prefer_huge_pages(block.spare_capacity_mut());
+        }
         self.outgrown.push(mem::replace(&mut self.block, block));
         Ok(())
     }

@@ -56,7 +56,7 @@ pub(super) struct Record {
     pub(super) completion: OnceLock<Completion>,
     pub(super) callbacks: Option<Box<dyn Callbacks>>,
     pub(super) subrequests: OnceLock<Weak<dyn Subrequests>>,
-    /// A persistent request has this in place of a completion.
+    /// Work that can run again has this in place of a completion.
     pub(super) restartable: Option<Arc<dyn Restartable>>,
 }
 

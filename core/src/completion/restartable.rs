@@ -1,6 +1,7 @@
-//! Persistent requests that something other than the engine runs.
+//! External requests whose work can run again: persistent ones, and nonblocking collectives.
 
 use std::any::Any;
+use std::sync::atomic::{Ordering::Acquire, fence};
 use std::sync::{Arc, OnceLock, Weak};
 
 use swath_progress::{Channel, Engine, Handle, Kind};
@@ -9,8 +10,8 @@ use super::causes::refused;
 use super::record::{Record, Subrequests};
 use crate::{Error, Result};
 
-/// The work of a persistent external request. It ends each run with `Engine::finish_external`, whose
-/// outcome is the request's status. It is dropped with the request.
+/// The work of such a request. It ends each run with `Engine::finish_external`, whose
+/// outcome is the request's status.
 pub(crate) trait Restartable: Subrequests + Any {
     /// Begins a run. If it `is_sole`, the program has started no other request with it.
     ///
@@ -30,10 +31,32 @@ pub(crate) trait Restartable: Subrequests + Any {
 
 /// An inactive request whose errors go to the handler of `channel`'s owner.
 pub(crate) fn prepare(channel: &Channel, work: Arc<dyn Restartable>) -> Result<Handle> {
-    let subrequests: Weak<dyn Restartable> = Arc::downgrade(&work);
-    let subrequests = OnceLock::from(subrequests as Weak<dyn Subrequests>);
-    let record = Record { subrequests, restartable: Some(work), ..Record::default() };
-    channel.prepare_external(Arc::new(record)).map_err(refused)
+    channel.prepare_external(Reusable::new(work).0).map_err(refused)
+}
+
+/// The record of one request after another, none of them persistent.
+pub(crate) struct Reusable(Arc<Record>);
+
+impl Reusable {
+    pub(crate) fn new(work: Arc<dyn Restartable>) -> Self {
+        let subrequests: Weak<dyn Restartable> = Arc::downgrade(&work);
+        let subrequests = OnceLock::from(subrequests as Weak<dyn Subrequests>);
+        Self(Arc::new(Record { subrequests, restartable: Some(work), ..Record::default() }))
+    }
+
+    /// Whether its last request has been released.
+    #[inline(always)]
+    pub(crate) fn is_unused(&self) -> bool {
+        let is_unused = Arc::strong_count(&self.0) == 1;
+        fence(Acquire); // of the drop that lowered the count
+        is_unused
+    }
+
+    /// An active request, for [`Restartable::start`].
+    #[inline(always)]
+    pub(crate) fn start(&self, channel: &Channel) -> Result<Handle> {
+        channel.start_external(self.0.clone()).map_err(refused)
+    }
 }
 
 /// `None` for any other kind of request.

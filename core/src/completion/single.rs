@@ -4,6 +4,7 @@ use swath_progress::{Channel, Ending, Engine, Handle, Kind};
 
 use super::causes::{describe, lost};
 use super::record::{Completion, Record};
+use super::restartable;
 use super::watchdog::Watchdog;
 use crate::{Error, ErrorClass, Status};
 
@@ -18,8 +19,9 @@ impl Completion {
         let (kind, outcome) =
             unsafe { (engine.table().kind(handle), engine.table().outcome(handle)) };
         // SAFETY: the caller's promise.
-        let has_record = kind == Kind::External && !unsafe { engine.table().is_persistent(handle) };
-        (outcome.ending == Ending::Done && !has_record).then(|| Status::of(outcome))
+        let has_completion =
+            kind == Kind::External && unsafe { restartable::of(engine, handle) }.is_none();
+        (outcome.ending == Ending::Done && !has_completion).then(|| Status::of(outcome))
     }
 
     /// Leaves the request as it is.

@@ -6,7 +6,7 @@ use std::task::{Wake, Waker};
 
 use swath_progress::{Channel, Ending, Engine, Handle, Kind, PROC_NULL, Region};
 
-use super::message::{check, start};
+use super::message::{check, is_plain, receive, start};
 use super::packed::Packed;
 use crate::Result;
 use crate::completion::external::{Completer, Subrequests};
@@ -62,6 +62,14 @@ impl Exchange {
 
     /// Returns once both sides have ended.
     pub fn run(self, channel: &Channel) -> Completion {
+        let Self { outgoing: (data, to, send_tag), incoming: (_, from, tag), .. } = &self;
+        // A send that has left needs no request, and then its receive may need none either.
+        if is_plain(channel, Kind::Receive, *from, *tag)
+            && is_plain(channel, Kind::Send, *to, *send_tag)
+            && channel.send_immediately(data, *to as u32, *send_tag)
+        {
+            return receive(channel, self.incoming.0, self.incoming.1, self.incoming.2);
+        }
         self.start_both(channel).map_or_else(Completion::failed, |started| {
             // SAFETY: both requests were made just above.
             unsafe { wait_for(channel, started.receive).and(wait_for(channel, started.send)) }

@@ -38,7 +38,7 @@ pub fn start(channel: &Channel, kind: Kind, region: Region, peer: i32, tag: i32)
 }
 
 #[inline(always)]
-fn is_plain(channel: &Channel, kind: Kind, peer: i32, tag: i32) -> bool {
+pub(super) fn is_plain(channel: &Channel, kind: Kind, peer: i32, tag: i32) -> bool {
     if (peer as u32) < channel.members.count() && tag >= 0 {
         return true;
     }

@@ -53,8 +53,9 @@ const TABLE: &[(Category, &[Row])] = &[
         ("window_rdma_accesses", Counter, "Puts and gets by RDMA"),
         ("window_rdma_bytes", Aggregate, "Bytes of puts and gets by RDMA"),
         ("window_rdma_bounced_bytes", Aggregate, "Bytes of those that passed through a registered buffer"),
-        ("window_attach_accesses", Counter, "Puts and gets by cross-memory attach"),
-        ("window_attach_bytes", Aggregate, "Bytes of puts and gets by cross-memory attach"),
+        ("window_attach_accesses", Counter, "Puts and gets on another process's own memory within the host"),
+        ("window_attach_bytes", Aggregate, "Bytes of those"),
+        ("window_delegated_bytes", Aggregate, "Bytes of those that their target copied"),
     ]),
     (Category::REGISTRATION, &[
         ("registrations", Counter, "Registrations of the program's memory"),

@@ -132,7 +132,9 @@ impl Batch {
         let (start, block) = (blocks.done, blocks.next(room)?);
         Record::Access { block, unit: blocks.unit, effect: *effect, updates, fetches }
             .encode(&mut self.bytes);
-        if updates {
+        if updates && let Some(bytes) = operand.slice(start, blocks.done - start) {
+            self.bytes.extend_from_slice(bytes);
+        } else if updates {
             let end = self.bytes.len();
             self.bytes.resize(end + blocks.done - start, 0);
             operand.read(start, &mut self.bytes[end..]);

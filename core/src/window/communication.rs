@@ -1,15 +1,18 @@
 //! Issuing an operation: the checks that need the window, and the choice of its way to the target.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use swath_datatype::{Basic, Region, Type};
+use swath_datatype::{Basic, Predefined, Region, Type};
 use swath_progress::Handle;
 use swath_transport::net::{Direction, RemoteKey};
 
 use super::access::{Access, Target};
+use super::atomic;
 use super::batch::{DATA_LIMIT, SharedRequest, Transfer, Work};
 use super::blocks::Blocks;
+use super::effect::adds_integers;
 use super::link::{Stage, local_end};
 use super::raw_window::{Flavor, RawWindow};
 use super::segment::Entry;
@@ -19,10 +22,9 @@ use crate::completion::external::Completer;
 use crate::completion::wait_for;
 use crate::error::{Error, ErrorClass, Result};
 
-/// Within a host, a run of shorter puts and gets is faster in a batch than by cross-memory attach,
-/// which costs a system call each.
-const ATTACH_FROM: usize = 4096;
-/// So many go by attach all the same, since they cost less than the batch's round trip (row
+/// Within a host, a run of shorter puts and gets is faster in a batch than one at a time.
+const SINGLY_FROM: usize = DATA_LIMIT;
+/// So many go singly all the same, since they cost less than the batch's round trip (row
 /// put-created/8).
 const SHORT_COPIES_PER_FLUSH: u32 = 3;
 
@@ -40,6 +42,52 @@ impl RawWindow {
     #[inline(always)]
     pub fn issue(&self, access: Access) -> Result<()> {
         self.route(access, None)
+    }
+
+    /// The fast path of [`RawWindow::issue`], for a target buffer of `length` adjacent bytes that
+    /// this process can load and store. On `None` the caller must use that.
+    #[inline(always)]
+    fn reach_fast(&self, rank: usize, displacement: i64, length: usize) -> Option<(usize, Region)> {
+        let entry = self.member.segment.table().get(rank)?;
+        let (member, base) = (entry.member()?, self.base_of(rank, entry)?);
+        // The parts of a dynamic window are empty, so its operations end here.
+        let start = entry.locate(displacement, 0..length as isize).filter(|_| length > 0)?;
+        self.channel.engine.departures.is_empty().then_some(())?;
+        self.epochs.admit_fast(rank as u32)?;
+        // SAFETY: the bytes lie in the target's part of the window.
+        Some((member, unsafe { Region::contiguous(base.wrapping_offset(start as isize), length) }))
+    }
+
+    /// The fast path of a put, whose two buffers are contiguous and equally long.
+    #[inline(always)]
+    pub fn put_fast(&self, operand: &Region, rank: usize, displacement: i64) -> Option<()> {
+        let (_, target) = self.reach_fast(rank, displacement, operand.len())?;
+        operand.copy_to(&target);
+        Some(())
+    }
+
+    /// The same for a get.
+    #[inline(always)]
+    pub fn get_fast(&self, result: &Region, rank: usize, displacement: i64) -> Option<()> {
+        let (_, target) = self.reach_fast(rank, displacement, result.len())?;
+        target.copy_to(result);
+        Some(())
+    }
+
+    /// The same for a fetch-and-op that adds to a counter. Both regions hold one `unit`.
+    #[inline(always)]
+    pub fn fetch_and_op_fast(
+        &self,
+        (operation, unit): (Predefined, Basic),
+        [operand, result]: [&Region; 2],
+        (rank, displacement): (usize, i64),
+    ) -> Option<()> {
+        let (member, target) = self.reach_fast(rank, displacement, result.len())?;
+        let word = atomic::word_at(unit, &target).filter(|_| adds_integers(operation, unit))?;
+        let _guard = self.member.allow_atomic(member)?;
+        // SAFETY: that is the word, and the guard keeps other accumulates to atomics.
+        unsafe { atomic::add(word, operand, result) };
+        Some(())
     }
 
     /// Returns once the operation is locally complete.
@@ -101,7 +149,7 @@ impl RawWindow {
         let address = run.map(|start| entry.place.wrapping_add(start as u64));
         if let Some((member, address)) = entry.member().zip(address)
             && let Some(local) = local_end(&operand, &result, length)
-            && self.copy_by_attach((rank, member), address, local)
+            && self.copy_within_host((rank, member), address, local)
         {
             return;
         }
@@ -114,22 +162,27 @@ impl RawWindow {
     }
 
     /// False if the bytes have to go in a batch.
-    fn copy_by_attach(
+    fn copy_within_host(
         &self,
         (rank, member): (u32, usize),
         address: u64,
         (direction, local): (Direction, Region),
     ) -> bool {
-        if local.len() < ATTACH_FROM {
+        if local.len() < SINGLY_FROM {
             let copies = self.short_copies.load(Relaxed);
             if copies >= SHORT_COPIES_PER_FLUSH {
                 return false;
             }
             self.short_copies.store(copies + 1, Relaxed);
         }
-        let Some(_guard) = self.member.hold_memory_of(member) else { return false };
+        let Some(guard) = self.member.hold_memory_of(member) else { return false };
         // SAFETY: the bytes lie in the target's part of the window, which the guard makes it keep.
-        unsafe { self.channel.copy_by_attach(direction, &local, (rank, address)) }
+        let is_copied =
+            unsafe { self.channel.copy_within_host(direction, &local, (rank, address)) };
+        drop(guard);
+        // Otherwise the thread that stands by would take over, and be woken for each answer.
+        self.channel.engine.poll_among(self.channel.lanes());
+        is_copied
     }
 
     /// Only the target knows what it has attached. It judges each record as that comes, so an
@@ -172,19 +225,16 @@ impl RawWindow {
 #[inline(always)]
 fn locate(rank: usize, entry: &Entry, target: Target) -> Result<i64> {
     #[cold]
-    fn refusal(rank: usize, size: u64, displacement: i64, [first, end]: [i128; 2]) -> Error {
+    fn refusal(rank: usize, entry: &Entry, displacement: i64, span: Range<isize>) -> Error {
         if displacement < 0 {
             let cause = format!("the displacement is {displacement}, and must not be negative");
             return Error::new(ErrorClass::Displacement, cause);
         }
+        let (start, size) = (i128::from(displacement) * i128::from(entry.unit), entry.size);
+        let [first, end] = [span.start, span.end].map(|it| start + it as i128);
         let cause = format!("bytes {first} to {end} are not all among the {size} of rank {rank}");
         Error::new(ErrorClass::WindowRange, cause)
     }
-    let span = target.datatype.span(target.count)?;
-    let start = i128::from(target.displacement) * i128::from(entry.unit);
-    let [first, end] = [start + span.start as i128, start + span.end as i128];
-    match start >= 0 && first >= 0 && end <= entry.size.into() {
-        true => Ok(start as i64),
-        false => Err(refusal(rank, entry.size, target.displacement, [first, end])),
-    }
+    let (span, displacement) = (target.datatype.span(target.count)?, target.displacement);
+    entry.locate(displacement, span.clone()).ok_or_else(|| refusal(rank, entry, displacement, span))
 }

@@ -11,6 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use bytemuck::{Pod, Zeroable};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::{MembarrierCommand, membarrier};
 
 use super::exposed::Exposed;
 use super::hints::Hints;
@@ -46,6 +47,7 @@ struct Card {
     unit: u64,
     alignment: u64,
     allows_gaps: u64,
+    has_membarrier: u64,
     /// From a first member: its process and descriptor, and the file's device and inode.
     file: [u64; 4],
 }
@@ -121,7 +123,9 @@ impl RawWindow {
         let context = parent.context.derive(hasher.finish());
         let channel =
             parent.engine.channel(context, parent.members.clone(), parent.rank, reporter)?;
-        let member = Member { segment: segment.into(), position, engine: channel.engine };
+        let has_membarrier = members.iter().all(|&rank| cards[rank].has_membarrier != 0);
+        let member =
+            Member { segment: segment.into(), position, engine: channel.engine, has_membarrier };
         let window = Self {
             is_served: cards.len() > if flavor.is_allocated() { members.len() } else { 1 },
             server: Server::new(channel.clone(), member.clone(), exposed),
@@ -137,6 +141,10 @@ impl RawWindow {
             member,
             hints,
         };
+        if flavor == Flavor::Created && members.len() > 1 {
+            // SAFETY: the caller's promise, and the server revokes this with the rest.
+            unsafe { window.channel.expose_on_host(own.place..own.place.saturating_add(own.size)) };
+        }
         let is_spread = members.len() < cards.len() && flavor != Flavor::Dynamic;
         let keys = if is_spread { window.exchange_keys()? } else { Vec::new() };
         let with_key = |rank| match (entry(rank), keys.get(rank)) {
@@ -187,6 +195,7 @@ fn exchange_cards(
         unit: arguments.unit as u64,
         alignment: hints.alignment.unwrap_or(0) as u64,
         allows_gaps: hints.allows_gaps().into(),
+        has_membarrier: membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok().into(),
         file: file.and_then(describe).unwrap_or_default(),
     });
     let mut cards = vec![own; communicator.size()];

@@ -51,19 +51,6 @@ impl Effect {
         !matches!(self, Self::Copy)
     }
 
-    #[inline]
-    pub(super) fn adds_integers(&self) -> bool {
-        use Basic::*;
-        matches!(
-            self,
-            Self::Accumulate(Accumulator {
-                operation: Predefined::Sum,
-                unit: I32 | I64 | U32 | U64 | Long | UnsignedLong,
-                ..
-            })
-        )
-    }
-
     /// The type of the elements that must not be cut in two.
     #[inline]
     pub(super) fn unit(&self, length: usize) -> Basic {
@@ -115,6 +102,12 @@ impl Effect {
             _ => operand.copy_to(target),
         }
     }
+}
+
+#[inline(always)]
+pub(super) fn adds_integers(operation: Predefined, unit: Basic) -> bool {
+    use Basic::*;
+    operation == Predefined::Sum && matches!(unit, I32 | I64 | U32 | U64 | Long | UnsignedLong)
 }
 
 /// The unsigned integer of `length` bytes.

@@ -3,11 +3,10 @@
 //! A fence opens an epoch only if an operation follows it. Until then, any other epoch may begin.
 
 use std::cell::UnsafeCell;
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Mutex;
 
-use swath_progress::{Handle, is_alone};
+use swath_progress::{Handle, is_only_caller};
 
 use crate::error::{Error, ErrorClass, Result};
 
@@ -29,8 +28,8 @@ enum AccessEpoch {
 #[derive(Default)]
 struct State {
     access: AccessEpoch,
-    /// Empty unless `access` is `None`.
-    locks: BTreeMap<u32, IsAcquired>,
+    /// By ascending rank. Empty unless `access` is `None`.
+    locks: Vec<(u32, IsAcquired)>,
     /// During an exposure epoch, the receives by which its origins say that they have completed.
     exposure: Option<Vec<Handle>>,
 }
@@ -41,7 +40,7 @@ pub(super) struct Epochs {
     state: UnsafeCell<State>,
 }
 
-// SAFETY: `with` is the only way to the state, and admits one thread at a time.
+// SAFETY: one thread at a time reaches the state; see `with`.
 unsafe impl Sync for Epochs {}
 
 #[cold]
@@ -50,7 +49,33 @@ fn misordered(cause: impl Display) -> Error {
 }
 
 impl State {
+    /// Where the lock on `target` is listed, or else where it belongs.
+    #[inline(always)]
+    fn find_lock(&self, target: u32) -> Result<usize, usize> {
+        self.locks.binary_search_by_key(&target, |&(rank, _)| rank)
+    }
+
+    #[inline(always)]
+    fn is_locked(&self, target: Option<u32>) -> bool {
+        matches!(self.access, AccessEpoch::LockAll(_))
+            || target.map_or(!self.locks.is_empty(), |it| self.find_lock(it).is_ok())
+    }
+
+    #[inline(always)]
+    fn admit(&mut self, target: u32) -> bool {
+        match &mut self.access {
+            AccessEpoch::LockAll(_) => true,
+            AccessEpoch::None => self.find_lock(target).is_ok(),
+            AccessEpoch::Start(targets) => targets.binary_search(&target).is_ok(),
+            AccessEpoch::Fence { is_used } => {
+                *is_used = true;
+                true
+            }
+        }
+    }
+
     /// Fails if an access epoch is open, other than the locks of single ranks.
+    #[inline]
     fn check_only_locks(&self) -> Result<()> {
         match self.access {
             AccessEpoch::None | AccessEpoch::Fence { is_used: false } => Ok(()),
@@ -61,7 +86,7 @@ impl State {
     }
 
     fn check_no_access(&self) -> Result<()> {
-        match self.locks.first_key_value() {
+        match self.locks.first() {
             Some((rank, _)) => Err(misordered(format_args!("rank {rank} is still locked"))),
             None => self.check_only_locks(),
         }
@@ -76,30 +101,36 @@ impl State {
 }
 
 impl Epochs {
-    /// Every operation comes through here, so a process with one thread skips the mutex.
+    /// Every operation comes through here, so a program with one thread skips the mutex.
     #[inline(always)]
     fn with<T>(&self, act: impl FnOnce(&mut State) -> T) -> T {
-        let _guard = (!is_alone()).then(|| self.mutex.lock().expect("not poisoned"));
-        // SAFETY: we hold the mutex or are the only thread, and no `act` in this file calls out.
+        let _guard = (!is_only_caller()).then(|| self.mutex.lock().expect("not poisoned"));
+        // SAFETY: only the program's calls come here. We hold the mutex or are the only one, and no
+        // `act` in this file calls out.
         act(unsafe { &mut *self.state.get() })
+    }
+
+    /// [`Epochs::with`] for a fast path. `None` if it would need the mutex.
+    #[inline(always)]
+    fn without_mutex<T>(&self, act: impl FnOnce(&mut State) -> T) -> Option<T> {
+        // SAFETY: as in `with`.
+        is_only_caller().then(|| act(unsafe { &mut *self.state.get() }))
     }
 
     /// For an operation on `target`.
     #[inline(always)]
     pub(super) fn admit(&self, target: u32) -> Result<()> {
-        let is_open = self.with(|state| match &mut state.access {
-            AccessEpoch::LockAll(_) => true,
-            AccessEpoch::None => state.locks.contains_key(&target),
-            AccessEpoch::Start(targets) => targets.binary_search(&target).is_ok(),
-            AccessEpoch::Fence { is_used } => {
-                *is_used = true;
-                true
-            }
-        });
-        match is_open {
-            true => Ok(()),
-            false => Err(misordered(format_args!("no epoch is open that reaches rank {target}"))),
+        #[cold]
+        fn refusal(target: u32) -> Error {
+            misordered(format_args!("no epoch is open that reaches rank {target}"))
         }
+        self.with(|state| state.admit(target)).then_some(()).ok_or_else(|| refusal(target))
+    }
+
+    /// The fast path of [`Epochs::admit`].
+    #[inline(always)]
+    pub(super) fn admit_fast(&self, target: u32) -> Option<()> {
+        self.without_mutex(|state| state.admit(target))?.then_some(())
     }
 
     pub(super) fn check_none_open(&self) -> Result<()> {
@@ -160,11 +191,11 @@ impl Epochs {
     pub(super) fn lock(&self, target: u32, is_acquired: IsAcquired) -> Result<()> {
         self.with(|state| {
             state.check_only_locks()?;
-            if state.locks.contains_key(&target) {
+            let Err(position) = state.find_lock(target) else {
                 return Err(misordered(format_args!("rank {target} is already locked")));
-            }
+            };
             state.access = AccessEpoch::None;
-            state.locks.insert(target, is_acquired);
+            state.locks.insert(position, (target, is_acquired));
             Ok(())
         })
     }
@@ -172,14 +203,14 @@ impl Epochs {
     /// Fails unless `target` is locked by itself.
     #[inline]
     pub(super) fn lock_on(&self, target: u32) -> Result<IsAcquired> {
-        self.with(|state| state.locks.get(&target).copied())
+        self.with(|state| state.find_lock(target).ok().map(|position| state.locks[position].1))
             .ok_or_else(|| misordered(format_args!("rank {target} has not been locked by itself")))
     }
 
     /// Only now may another thread claim the same lock.
     #[inline]
     pub(super) fn unlock(&self, target: u32) {
-        self.with(|state| state.locks.remove(&target));
+        self.with(|state| _ = state.find_lock(target).map(|position| state.locks.remove(position)));
     }
 
     pub(super) fn lock_all(&self, is_acquired: IsAcquired) -> Result<()> {
@@ -197,14 +228,16 @@ impl Epochs {
         self.with(|state| state.access = AccessEpoch::None);
     }
 
+    /// The fast path of [`Epochs::check_locked`].
+    #[inline(always)]
+    pub(super) fn check_locked_fast(&self, target: u32) -> Option<()> {
+        self.without_mutex(|state| state.is_locked(Some(target)))?.then_some(())
+    }
+
     /// For a flush of one target, or of all that are locked.
     #[inline(always)]
     pub(super) fn check_locked(&self, target: Option<u32>) -> Result<()> {
-        let is_locked = self.with(|state| {
-            matches!(state.access, AccessEpoch::LockAll(_))
-                || target.map_or(!state.locks.is_empty(), |it| state.locks.contains_key(&it))
-        });
-        match (is_locked, target) {
+        match (self.with(|state| state.is_locked(target)), target) {
             (true, _) => Ok(()),
             (false, Some(rank)) => Err(misordered(format_args!("rank {rank} is not locked"))),
             (false, None) => Err(misordered("no rank is locked")),

@@ -3,6 +3,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::{Wake, Waker};
 
@@ -22,6 +24,8 @@ const QUEUE_LIMIT: usize = 4096;
 pub(super) struct Links {
     channel: Channel,
     state: Mutex<State>,
+    /// False while every link is known to be idle, which spares a flush the lock.
+    is_in_use: AtomicBool,
 }
 
 #[derive(Default)]
@@ -41,7 +45,7 @@ pub(super) struct Flush {
 
 impl Links {
     pub(super) fn new(channel: Channel) -> Arc<Self> {
-        Arc::new(Self { channel, state: Mutex::default() })
+        Arc::new(Self { channel, state: Mutex::default(), is_in_use: false.into() })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -56,6 +60,7 @@ impl Links {
         request: Option<Arc<SharedRequest>>,
     ) -> bool {
         let State { by_target, next_number } = &mut *self.state();
+        self.is_in_use.store(true, Relaxed);
         let link = by_target.entry(target).or_insert_with(|| {
             Link::new(
                 target,
@@ -110,10 +115,19 @@ impl Links {
             }
             flush.targets = target + 1..=*flush.targets.end();
         }
+        if by_target.values().all(Link::is_idle) {
+            self.is_in_use.store(false, Release); // of what the gets have written
+        }
         true
     }
 
+    #[inline(always)]
     pub(super) fn flush(&self, targets: RangeInclusive<u32>, stage: Stage) -> Result<()> {
+        if self.is_in_use.load(Acquire) { self.flush_and_wait(targets, stage) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn flush_and_wait(&self, targets: RangeInclusive<u32>, stage: Stage) -> Result<()> {
         let mut flush = self.start_flush(targets, stage);
         self.wait_until(|| self.is_over(&mut flush), || {});
         flush.result

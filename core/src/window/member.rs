@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 
+use rustix::thread::{MembarrierCommand, membarrier};
 use swath_datatype::Region;
 use swath_progress::{Engine, is_alone};
 
@@ -22,6 +23,8 @@ pub(super) struct Member {
     /// This rank's position among the segment's members.
     pub(super) position: usize,
     pub(super) engine: &'static Engine,
+    /// Every member has registered for `membarrier`.
+    pub(super) has_membarrier: bool,
 }
 
 /// Each kind has its own count, so that long copies cannot hold up a wait for atomics.
@@ -55,15 +58,21 @@ impl Member {
     ) {
         if !effect.is_atomic() {
             effect.apply(target, operand, result);
-        } else if let Some(word) = atomic::word_at(effect, target)
-            && let Some(_guard) =
-                self.unless(Kind::Atomic, &self.segment.locks(position).needs_lock)
+        } else if let Some(word) = atomic::word_at(effect.unit(target.len()), target)
+            && let Some(_guard) = self.allow_atomic(position)
         {
-            // SAFETY: until the flag is set and the guard is gone, every accumulate comes this way.
-            unsafe { atomic::apply(effect, (word, target.len()), operand, result) }
+            // SAFETY: that is the word, and the guard keeps other accumulates to atomics.
+            unsafe { atomic::apply(effect, word, operand, result) }
         } else {
             self.apply_locked(position, effect, target, [operand, result]);
         }
+    }
+
+    /// Until the guard is gone, every accumulate on the member at `position` is a processor's
+    /// atomic. `None` if they take its lock.
+    #[inline(always)]
+    pub(super) fn allow_atomic(&self, position: usize) -> Option<Unlocked<'_>> {
+        self.unless(Kind::Atomic, &self.segment.locks(position).needs_lock)
     }
 
     /// Plain loads and stores are not atomic against the processor's atomics. So the first
@@ -95,15 +104,26 @@ impl Member {
         self.set_and_wait(Kind::Attach, &self.segment.locks(self.position).is_withdrawn);
     }
 
+    /// Whether the rare setter of a flag runs the fence for all, which spares each access its own.
+    #[inline(always)]
+    fn setter_fences(&self, kind: Kind) -> bool {
+        self.has_membarrier && matches!(kind, Kind::Atomic)
+    }
+
     /// Either this sees the flag, or [`Member::set_and_wait`] sees the count: all four steps are
-    /// sequentially consistent.
+    /// sequentially consistent, or the setter's `membarrier` makes them so.
     #[inline(always)]
     fn unless(&self, kind: Kind, flag: &AtomicBool) -> Option<Unlocked<'_>> {
         if flag.load(Relaxed) {
             return None;
         }
         let count = &self.segment.unlocked_accesses(self.position)[kind as usize];
-        count.fetch_add(1, SeqCst);
+        if self.setter_fences(kind) && is_alone() {
+            count.store(count.load(Relaxed) + 1, Relaxed);
+            compiler_fence(SeqCst);
+        } else {
+            count.fetch_add(1, SeqCst);
+        }
         let guard = Unlocked(count);
         (!flag.load(SeqCst)).then_some(guard)
     }
@@ -111,6 +131,9 @@ impl Member {
     #[cold]
     fn set_and_wait(&self, kind: Kind, flag: &AtomicBool) {
         flag.store(true, SeqCst);
+        if self.setter_fences(kind) {
+            membarrier(MembarrierCommand::GlobalExpedited).expect("it has been registered");
+        }
         for (position, &rank) in self.segment.members().iter().enumerate() {
             let (count, mut backoff) =
                 (&self.segment.unlocked_accesses(position)[kind as usize], Backoff::default());

@@ -54,7 +54,8 @@ impl Job {
             let base = memory[MARGIN..].as_mut_ptr().cast();
             // SAFETY: the job stops its servers before it frees their memory.
             let exposed = unsafe { Exposed::whole(base, 4 * RANKS * SHARE) };
-            let member = Member { segment: segment.into(), position: 0, engine: channel.engine };
+            let (segment, engine) = (segment.into(), channel.engine);
+            let member = Member { segment, position: 0, engine, has_membarrier: false };
             let server = Server::new(channel.clone(), member, exposed);
             server.start().map(|()| server).unwrap()
         };

@@ -70,7 +70,7 @@ pub struct RawWindow {
     pub(super) epochs: Epochs,
     pub(super) hints: Hints,
     pub(super) syncs: AtomicU32,
-    /// The short puts and gets by cross-memory attach since the last flush.
+    /// The short puts and gets that have gone singly within the host since the last flush.
     pub(super) short_copies: AtomicU32,
 }
 
@@ -194,10 +194,16 @@ impl RawWindow {
             self.short_copies.store(0, Relaxed);
             result = self.links.flush(targets, stage);
         }
-        self.sync();
+        self.finish_direct();
+        result
+    }
+
+    /// Completes the operations that were loads and stores.
+    #[inline(always)]
+    pub(super) fn finish_direct(&self) {
         // A store to a lost rank's memory succeeds, so only this would notice the loss.
         self.channel.engine.check_failures();
-        result
+        self.sync();
     }
 
     /// Fails if the window may not be freed yet.

@@ -4,6 +4,7 @@
 //! the members' parts of an allocated window. So a host keeps the table once.
 
 use std::fs::File;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
@@ -42,6 +43,14 @@ impl Entry {
     #[inline(always)]
     pub(super) fn member(&self) -> Option<usize> {
         (self.member != Self::ELSEWHERE).then_some(self.member as usize)
+    }
+
+    /// A displacement in bytes, if the `span` around it lies in this part.
+    #[inline(always)]
+    pub(super) fn locate(&self, displacement: i64, span: Range<isize>) -> Option<i64> {
+        let start = u64::try_from(displacement).ok()?.checked_mul(self.unit)?;
+        start.checked_add_signed(span.start as i64)?;
+        (start.checked_add_signed(span.end as i64)? <= self.size).then_some(start as i64)
     }
 }
 

@@ -87,6 +87,7 @@ impl Server {
         let registrations = std::mem::take(&mut state.registrations);
         registrations.into_values().for_each(|it| self.channel.revoke(it));
         state.exposed = Exposed::default();
+        self.channel.revoke_on_host();
         self.member.withdraw_memory();
     }
 

@@ -345,7 +345,11 @@ impl Channel {
     #[inline(always)]
     pub fn wake_on_next_poll(&self, waker: Waker) {
         let mut waker = Some(waker);
-        self.lane.alone(|_, lane| waker.take().map(|it| lane.protocol.completions.wakers.push(it)));
+        self.lane.alone(|_, State { protocol, .. }| {
+            // It may post receives, whose messages that poll must find if they have arrived.
+            protocol.insist_on_network();
+            waker.take().map(|it| protocol.completions.wakers.push(it))
+        });
         waker.into_iter().for_each(Waker::wake);
     }
 

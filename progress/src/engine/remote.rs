@@ -1,10 +1,13 @@
 //! A window's way to memory that other ranks have exposed, and to exposing its own.
 
+use std::ops::Range;
+
 use swath_datatype::Region;
 use swath_transport::net::{Direction, Memory, Registration, RemoteKey};
 use swath_transport::shm::Ends;
 
 use super::{Channel, Refusal};
+use crate::lane::State;
 use crate::request::{Handle, Kind};
 
 impl Channel {
@@ -28,11 +31,26 @@ impl Channel {
             .for_each(|it| it.revoke(registration.id));
     }
 
-    /// Makes a put or get of a contiguous region by cross-memory attach. False if that is refused.
+    /// Lets the ranks of this host have their puts and gets on these addresses made by our polls.
+    ///
+    /// # Safety
+    /// The bytes may be read and written until [`Channel::revoke_on_host`].
+    pub unsafe fn expose_on_host(&self, addresses: Range<u64>) {
+        // SAFETY: the caller's promise.
+        unsafe { self.lane.enter().expose_on_host(self.context, Some(addresses)) }
+    }
+
+    pub fn revoke_on_host(&self) {
+        // SAFETY: it names no bytes.
+        unsafe { self.lane.enter().expose_on_host(self.context, None) }
+    }
+
+    /// Makes a put or get of a contiguous region, on a member of this host. False if it has to go
+    /// some other way. This runs no waker.
     ///
     /// # Safety
     /// The member has exposed as many bytes at `address`.
-    pub unsafe fn copy_by_attach(
+    pub unsafe fn copy_within_host(
         &self,
         direction: Direction,
         region: &Region,
@@ -40,8 +58,11 @@ impl Channel {
     ) -> bool {
         let own = region.as_contiguous().expect("the caller checked");
         let ends = Ends { own, peer: address, length: region.len() };
+        let target = (self.context, self.members.job_rank(member));
+        let mut guard = self.lane.enter();
+        let State { receiver: Some(receiver), protocol } = guard.state() else { return false };
         // SAFETY: the caller's promise, and the region's maker vouched for our end.
-        unsafe { self.lane.enter().copy_by_attach(self.members.job_rank(member), direction, ends) }
+        unsafe { protocol.copy_within_host(receiver, target, direction, ends) }
     }
 
     /// Starts a put or get of a contiguous region that is not empty. The request is cancelled if the

@@ -1,11 +1,11 @@
 //! Lanes over real shared memory, with both ranks in this process.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use swath_transport::net::Rest;
+use swath_transport::net::{Direction, Rest};
 
 use crate::simulation::engines_on_one_host;
 use crate::{Channel, Context, Engine, Handle, Kind, Members, Phase, ReadyList, Region};
@@ -125,10 +125,10 @@ fn a_long_message_arrives_whole_whether_or_not_its_receive_came_first() {
         channel.start(kind, region, peer, tag).unwrap()
     };
     let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..40 {
+    for _ in 0..8 {
         // Enough of them to fill the ring in the middle of a message.
         let mut messages = Vec::from_iter((0..50).map(|_| {
-            let length = [16_385, 32_768, 32_769, 100_000][random.usize(..4)];
+            let length = [65_536, 65_537, 100_000, 600_000][random.usize(..4)];
             let room = [length, length, length + 9, 20_000, 0][random.usize(..5)];
             let first = random.u8(..);
             (
@@ -174,4 +174,71 @@ fn a_receive_does_not_end_before_its_sender_can_learn_of_it() {
     }
     sender.engine.poll();
     assert!(sender.engine.table().is_finished(send));
+}
+
+/// An origin, and a target that has exposed `length` bytes, which are never freed.
+fn window(length: usize) -> ([Channel; 2], &'static [AtomicU8]) {
+    let [origin, target] = engines().map(|engine| channel(engine, 0));
+    let memory = Vec::from_iter((0..2 * length).map(|_| AtomicU8::new(0))).leak();
+    let start = memory.as_ptr().expose_provenance() as u64;
+    // SAFETY: the bytes are atomics, and are leaked.
+    unsafe { target.expose_on_host(start..start + length as u64) };
+    ([origin, target], memory)
+}
+
+fn copy(origin: &Channel, direction: Direction, own: &mut [u8], at: &AtomicU8) -> bool {
+    // SAFETY: both ends are that long, and the copy is over when this returns.
+    unsafe {
+        let region = Region::contiguous(own.as_mut_ptr(), own.len());
+        origin.copy_within_host(direction, &region, (1, at.as_ptr().expose_provenance() as u64))
+    }
+}
+
+fn delegated_bytes(origin: &Channel) -> u64 {
+    origin.engine.counters()["window_delegated_bytes"]
+}
+
+#[test]
+fn a_put_that_its_origin_has_taken_back_is_never_made_by_its_target() {
+    for length in [1, 1024, 1 << 16] {
+        let ([origin, target], memory) = window(length);
+        assert!(copy(&origin, Direction::Put, &mut vec![1; length], &memory[0]));
+        assert!(memory[..length].iter().all(|byte| byte.swap(2, Relaxed) == 1));
+        assert!(target.engine.poll() && origin.engine.poll());
+        assert!(memory[..length].iter().all(|byte| byte.load(Relaxed) == 2));
+        assert_eq!((delegated_bytes(&origin), origin.engine.counters()["dropped_frames"]), (0, 0));
+    }
+}
+
+#[test]
+fn a_polling_target_makes_puts_and_gets_but_only_in_its_window() {
+    let ([origin, target], memory) = window(1 << 20);
+    let is_over = Arc::new(AtomicU8::new(0));
+    let flag = is_over.clone();
+    let poller = thread::spawn(move || {
+        while flag.load(Relaxed) == 0 {
+            target.engine.poll();
+        }
+    });
+    for (length, is_inside) in
+        [1, 40, 1024, 1 << 20].into_iter().flat_map(|it| [(it, true), (it, false)])
+    {
+        let at = &memory[(1 << 20) - length + usize::from(!is_inside)];
+        for direction in [Direction::Put, Direction::Get] {
+            let (mut round, mut delegated) = (0_u32, 0);
+            // The poller may have no core for a while.
+            while if is_inside { delegated == 0 } else { round < 20 } {
+                round += 1;
+                let (mut sent, mut fetched) = (vec![round as u8; length], vec![0; length]);
+                for (step, own) in [(Direction::Put, &mut sent), (Direction::Get, &mut fetched)] {
+                    let before = delegated_bytes(&origin);
+                    assert!(copy(&origin, step, own, at));
+                    delegated += (delegated_bytes(&origin) - before) * u64::from(step == direction);
+                }
+                assert!(sent == fetched && (is_inside || delegated == 0));
+            }
+        }
+    }
+    is_over.store(1, Relaxed);
+    poller.join().unwrap();
 }

@@ -11,6 +11,7 @@ use super::credits::{Request, Senders};
 use super::eager::{self, Choice};
 use super::endpoint::Timing;
 use super::peer::Route;
+use super::rendezvous::is_better_announced;
 use super::wire::{self, Payload};
 use crate::request::{Active, ChannelState, Ending, Finished, Kind, Operation, Outcome};
 
@@ -141,8 +142,12 @@ impl Protocol {
         } else if send.kind() == Kind::Notice {
             let (header, cause) = (wire::message(wire::NOTICE, envelope), Payload::whole(region));
             peers.transmit(to, header, cause, Timing::WithFlush).then_some(Ending::Done)
-        } else if choice == Choice::Eager {
-            eager::send(peers, to, envelope, region, Timing::WithFlush).then_some(Ending::Done)
+        } else if choice == Choice::Eager
+            && eager::send(peers, to, envelope, region, Timing::WithFlush)
+        {
+            Some(Ending::Done)
+        } else if choice == Choice::Eager && !is_better_announced(peers, to, &send) {
+            None
         } else if let Some(lost) = peers.missing_for_collective(channel, *peer) {
             Some(Ending::Lost(lost))
         } else {

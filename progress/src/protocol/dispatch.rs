@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::ops::ControlFlow;
 
 use bytemuck::try_pod_read_unaligned;
-use swath_transport::net::Events;
+use swath_transport::net::{Direction, Events};
 use swath_transport::shm::{Frames, Receiver};
 use swath_transport::{Error, Header, Rank};
 
@@ -17,7 +17,7 @@ use super::eager;
 use super::matcher::Body;
 use super::peer::Route;
 use super::rendezvous::send_fin;
-use super::wire::{self, Malformed, control};
+use super::wire::{self, Malformed, WRONG_SIZE, control};
 use crate::matching::{Envelope, NONE};
 use crate::request::{Ending, Handle};
 
@@ -26,7 +26,6 @@ const PREFETCHED_FRAMES: u64 = 64;
 /// Later drops are only counted, so that a flood of them cannot fill a log.
 const REPORTED_DROPS: u64 = 3;
 const NEGATIVE: Malformed = "the source or tag is negative";
-const WRONG_SIZE: Malformed = "the payload has the wrong size for its frame";
 
 /// The one request that a poll's caller waits for.
 #[derive(Clone, Copy)]
@@ -45,14 +44,18 @@ impl Protocol {
             if awaited.is_none() && self.matcher.posted.is_deep() {
                 self.prefetch_receives(receiver);
             }
-            let awaited = awaited.map_or(NONE, |it| it.handle.index());
-            if let Err((rank, error)) = receiver.poll(|from, it| self.read_ring(from, it, awaited))
-            {
-                self.peer_failed(rank, error);
-            }
+            self.poll_rings(receiver, awaited.map_or(NONE, |it| it.handle.index()));
         }
         if self.peers.has_pending_work() {
             self.poll_beyond_rings(awaited.and_then(|it| it.peer));
+        }
+    }
+
+    /// `awaited` is the index of a request, or [`NONE`].
+    #[inline(always)]
+    pub(super) fn poll_rings(&mut self, receiver: &mut Receiver, awaited: u32) {
+        if let Err((rank, error)) = receiver.poll(|from, it| self.read_ring(from, it, awaited)) {
+            self.peer_failed(rank, error);
         }
     }
 
@@ -192,6 +195,9 @@ impl Protocol {
                     None => _ = matcher.keep(envelope, from, Body::Notice(cause)),
                 }
             }
+            wire::DELEGATED_PUT => self.on_delegation(from, Direction::Put, words, payload)?,
+            wire::DELEGATED_GET => self.on_delegation(from, Direction::Get, words, payload)?,
+            wire::DELEGATION_ANSWER => self.on_delegation_answer(from, first != 0, payload)?,
             wire::CREDIT => peers.get(from).credit.on_return(first)?,
             wire::CREDIT_REQUEST => credits.on_request(peers, from, first),
             wire::CREDIT_GRANT => {

@@ -12,11 +12,11 @@
 //! | `buffers`, `matcher` | The posted and unexpected queues |
 //! | `probes` | The probes that wait as futures |
 //! | `eager`, `rendezvous` | The two ways in which a message moves |
-//! | `remote` | The puts and gets of windows that need no work from their target |
+//! | `remote` | The puts and gets of windows by RDMA |
 //!
 //! [`Protocol`] joins them. Sends start in `backlog`, and receives in `receive`. Arriving frames go
-//! through `dispatch`. `failure` and `closing` end what can no longer complete, and `stalls`
-//! reports what stands still.
+//! through `dispatch`. `delegation` makes puts and gets within a host. `failure` and `closing` end
+//! what can no longer complete, and `stalls` reports what stands still.
 
 mod backlog;
 mod buffers;
@@ -25,6 +25,7 @@ mod completions;
 mod connection;
 mod counters;
 mod credits;
+mod delegation;
 mod demand;
 mod dispatch;
 mod eager;
@@ -63,6 +64,7 @@ pub(crate) struct Protocol {
     sends: rendezvous::Sends,
     receives: rendezvous::Receives,
     remote: remote::RemoteAccesses,
+    delegations: delegation::Delegations,
     /// How many frames and packets have been dropped as malformed.
     dropped: u64,
 }
@@ -79,6 +81,7 @@ impl Protocol {
             sends: rendezvous::Sends::default(),
             receives: rendezvous::Receives::default(),
             remote: remote::RemoteAccesses::default(),
+            delegations: delegation::Delegations::default(),
             dropped: 0,
         }
     }

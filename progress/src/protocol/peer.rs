@@ -46,6 +46,7 @@ pub(super) struct Peer {
     pub(super) is_local: bool,
     pub(super) said_goodbye: bool,
     pub(super) unanswered_goodbyes: u32,
+    pub(super) delegate: Delegate,
 }
 
 impl Peer {
@@ -107,6 +108,18 @@ impl SendQueue {
         send.set_stage(Stage::Backlogged, self.first);
         self.entries.push_front(Some(send));
     }
+}
+
+/// What a rank knows of the puts and gets that it has delegated to a peer.
+#[derive(Default)]
+pub(super) struct Delegate {
+    /// That of the latest.
+    pub(super) number: u32,
+    pub(super) is_unanswered: bool,
+    /// How many of the next are not to be delegated.
+    pub(super) skips: u8,
+    /// The same, if the peer fails to take another.
+    pub(super) next_skips: u8,
 }
 
 /// What has been sent to a peer, for `SWATH_STATS`.

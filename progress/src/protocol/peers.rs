@@ -12,8 +12,11 @@ use super::wire::Payload;
 use crate::request::ChannelState;
 use crate::services::{Departure, Setup};
 
-/// Past this, a rendezvous is faster in shared memory, since its two copies overlap (row latency).
-const LOCAL_EAGER_LIMIT: usize = 16 << 10;
+/// Up to this length, a rendezvous in shared memory gains less by overlapping its two copies, or by
+/// making one, than its round trip costs (rows latency/65536 and exchange/32768).
+const LOCAL_EAGER_LIMIT: usize = 64 << 10;
+/// A rank's rendezvous with itself has no round trip, and makes one copy.
+const OWN_EAGER_LIMIT: usize = 16 << 10;
 
 pub(crate) struct Peers {
     /// It grows when a process of another job is first named.
@@ -142,7 +145,7 @@ impl Peers {
         let eager_limit = match &route {
             Route::Shared(sender) => sender.payload_limit().min(LOCAL_EAGER_LIMIT),
             Route::Network(_) => self.endpoint.payload_limit,
-            Route::Own | Route::Left | Route::Lost => LOCAL_EAGER_LIMIT,
+            Route::Own | Route::Left | Route::Lost => OWN_EAGER_LIMIT,
         };
         let share =
             if self.job.is_of_other_job(rank) { OTHER_JOB_SHARE } else { self.credit_share };

@@ -109,7 +109,13 @@ impl Protocol {
     ) {
         let Self { peers, completions, sends, receives, .. } = self;
         if !matches!(peers.get(from).route, Route::Own) {
-            return receives.grant((peers, completions), receive, (from, envelope, rts));
+            let is_sending = !sends.is_empty();
+            return receives.grant(
+                (peers, completions),
+                receive,
+                (from, envelope, rts),
+                is_sending,
+            );
         }
         let region = &receive.operation().region;
         sends.copy_own((peers, completions), rts.transfer, region);
@@ -137,11 +143,10 @@ impl Protocol {
         } else if !INLINE && let Some(number) = self.matcher.unexpected.find(pattern) {
             self.take_unexpected(number, region)
         } else if self.is_idle() && self.is_local_and_healthy(channel, source) {
-            if !INLINE {
-                receiver.expect_payload();
-            }
             std::task::ready!(receiver.take_first(
-                looks,
+                (looks, if INLINE { 0 } else { region.len() }),
+                #[inline(always)]
+                || u32::try_from(source).ok().map(|position| channel.members.job_rank(position)),
                 #[inline(always)]
                 |from, frames| Some((from, take_frame::<INLINE>(frames, pattern, region)?)),
             ))

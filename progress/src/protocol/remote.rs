@@ -1,12 +1,11 @@
-//! Puts and gets that need no work from their target: by RDMA on a network, and by cross-memory
-//! attach within a host. A request that cannot go that way ends as cancelled, with its buffers still valid.
+//! Puts and gets by RDMA. A request that cannot go that way ends as cancelled, with its buffers
+//! still valid.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ptr::NonNull;
 
 use slab::Slab;
 use swath_transport::net::{Attempt, Direction, Memory, RemoteAccess, RemoteKey};
-use swath_transport::shm::Ends;
 use swath_transport::{Error, Rank, memory};
 
 use super::Protocol;
@@ -39,6 +38,7 @@ pub(super) struct RemoteAccesses {
     /// How many have succeeded on a network and within the host, and their bytes.
     totals: [[u64; 2]; 2],
     bounced_bytes: u64,
+    pub(super) delegated_bytes: u64,
 }
 
 // SAFETY: the bounce buffers belong to this value.
@@ -49,7 +49,7 @@ impl RemoteAccesses {
         self.all.is_empty()
     }
 
-    pub(super) fn counters(&self) -> [(&'static str, u64); 5] {
+    pub(super) fn counters(&self) -> [(&'static str, u64); 6] {
         let [[rdma, rdma_bytes], [attached, attached_bytes]] = self.totals;
         [
             ("window_rdma_accesses", rdma),
@@ -57,10 +57,11 @@ impl RemoteAccesses {
             ("window_rdma_bounced_bytes", self.bounced_bytes),
             ("window_attach_accesses", attached),
             ("window_attach_bytes", attached_bytes),
+            ("window_delegated_bytes", self.delegated_bytes),
         ]
     }
 
-    fn count(&mut self, is_local: bool, length: usize) {
+    pub(super) fn count(&mut self, is_local: bool, length: usize) {
         let [accesses, bytes] = &mut self.totals[usize::from(is_local)];
         (*accesses, *bytes) = (*accesses + 1, *bytes + length as u64);
     }
@@ -183,23 +184,5 @@ impl Protocol {
         accesses.waiting.entry(peer).or_default().push_back(number);
         accesses.start_waiting(peers, completions);
         peers.note_sent_on_network();
-    }
-
-    /// False if the kernel refuses, or if the peer is not reached through shared memory.
-    ///
-    /// # Safety
-    /// Our end may be accessed in that direction, and the peer has exposed its end.
-    pub(crate) unsafe fn copy_by_attach(
-        &mut self,
-        peer: Rank,
-        direction: Direction,
-        ends: Ends,
-    ) -> bool {
-        let may_attach = self.peers.job.has_cross_memory;
-        let Route::Shared(sender) = &mut self.peers.get(peer).route else { return false };
-        // SAFETY: the caller's promise.
-        let is_copied = may_attach && unsafe { sender.cross_memory().copy_whole(direction, ends) };
-        is_copied.then(|| self.remote.count(true, ends.length));
-        is_copied
     }
 }

@@ -10,7 +10,7 @@ use swath_transport::net::RemoteKey;
 use crate::matching::Envelope;
 
 /// Changes whenever a frame, a packet or the layout of shared memory does.
-pub const WIRE_VERSION: u32 = 5;
+pub const WIRE_VERSION: u32 = 6;
 
 /// Words: the envelope. Payload: the whole message.
 pub(super) const EAGER: u8 = 1;
@@ -47,6 +47,13 @@ pub(super) const CREDIT_RELEASE: u8 = 15;
 pub(super) const WRITE_REQUEST: u8 = 16;
 /// The sender has written its part. Words: the receiver's transfer, and not zero if it succeeded.
 pub(super) const WRITTEN: u8 = 17;
+/// Asks a window's target to make a put. Words: the window's context, and the target's address.
+/// Payload: a number and the length; then the bytes if they are few, or else the origin's address.
+pub(super) const DELEGATED_PUT: u8 = 18;
+/// The same for a get, whose few bytes come with the answer.
+pub(super) const DELEGATED_GET: u8 = 19;
+/// Words: not zero if the target has made the copy.
+pub(super) const DELEGATION_ANSWER: u8 = 20;
 
 /// Announces a message whose bytes stay with the sender until a receive asks for them.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
@@ -56,7 +63,9 @@ pub(super) struct Rts {
     pub(super) transfer: u32,
     /// Not zero if the receiver may read the message itself: by RDMA with `remote_key`, or within
     /// a host by cross-memory attach at its address.
-    pub(super) is_readable: u32,
+    pub(super) is_readable: u16,
+    /// Not zero if the sender has nothing to do but poll for this message.
+    pub(super) is_idle: u16,
     pub(super) remote_key: RemoteKey,
 }
 
@@ -124,3 +133,5 @@ impl<'a> Payload<'a> {
 
 /// Why a frame or a packet was dropped.
 pub(super) type Malformed = &'static str;
+
+pub(super) const WRONG_SIZE: Malformed = "the payload has the wrong size for its frame";

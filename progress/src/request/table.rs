@@ -56,7 +56,7 @@ fn map<T>(count: usize) -> Result<*mut [T], Error> {
 }
 
 fn prefer_huge_pages_when_deep<T>(array: &[T]) {
-    array.get(SMALL_PAGE_BYTES / size_of::<T>()..).into_iter().for_each(prefer_huge_pages);
+    array.get(SMALL_PAGE_BYTES / size_of::<T>()..).into_iter().for_each(|it| prefer_huge_pages(it));
 }
 
 impl Table {

@@ -55,7 +55,7 @@ fn a_message_from_another_host_is_seen_by_the_first_probe_or_test_after_it_arriv
 #[test]
 fn a_large_message_within_a_host_arrives_with_no_poll_by_its_sender() {
     let job = Job::on_one_host(EAGER_BUDGET);
-    for (length, room) in [(1 << 16, 1 << 16), (3_000_001, 3_000_009), (900_000, 70_001)] {
+    for (length, room) in [(65_537, 65_537), (3_000_001, 3_000_009), (900_000, 70_001)] {
         let mut send = job.send(0, 1, 0, Memory::message(length, length));
         let mut receive = job.receive(1, 0, 0, room);
         job.engine(1).poll();
@@ -64,5 +64,18 @@ fn a_large_message_within_a_host_arrives_with_no_poll_by_its_sender() {
         assert_eq!(job.wait(&mut send).ending, Ending::Done);
     }
     assert_eq!(job.counter(0, "shm_attach_messages"), 3);
+    job.assert_nothing_is_left();
+}
+
+#[test]
+fn so_do_long_eager_messages_that_overfill_their_ring() {
+    let (job, length) = (Job::on_one_host(EAGER_BUDGET), 1 << 16);
+    let sends = Vec::from_iter((0..60).map(|_| job.send(0, 1, 0, Memory::message(length, length))));
+    for _ in &sends {
+        let mut receive = job.receive(1, 0, 0, length);
+        job.engine(1).poll();
+        assert!(receive.test().is_some() && receive.result.holds(length, length));
+    }
+    sends.into_iter().for_each(|mut send| assert_eq!(job.wait(&mut send).ending, Ending::Done));
     job.assert_nothing_is_left();
 }

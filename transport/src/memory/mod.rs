@@ -14,7 +14,7 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 
 use self::watch::LogPosition;
 use crate::Error;
-use crate::mapping::address_limit_note;
+use crate::mapping::{address_limit_note, prefer_huge_pages};
 
 /// Every allocation starts at a multiple of this.
 pub const ALIGNMENT: usize = 128;
@@ -22,6 +22,9 @@ pub const ALIGNMENT: usize = 128;
 /// From this length an allocation has pages of its own, so that a registration which outlives it
 /// shows nothing else. Shorter ones travel as packets, and are not worth a system call each.
 const OWN_PAGES: usize = 8 << 10;
+/// From this length it asks for huge pages. The kernel pins each page for a registration and for
+/// cross-memory attach, so both get faster.
+const HUGE_PAGES_FROM: usize = 2 << 20;
 /// The most allocations that have pages of their own; the rest come from the heap. Each may become
 /// a mapping, and past `vm.max_map_count` (65,530 by default) even `munmap` fails.
 const MAPPING_LIMIT: usize = 4096;
@@ -98,7 +101,11 @@ fn map(length: usize) -> Option<(NonNull<u8>, Origin)> {
     let rights = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: the kernel chooses the address, so no mapping is replaced.
     let base = unsafe { mm::mmap_anonymous(ptr::null_mut(), length, rights, MapFlags::PRIVATE) };
-    Some((NonNull::new(base.ok()?.cast())?, Origin::Mapping))
+    let base = NonNull::new(base.ok()?.cast())?;
+    if length >= HUGE_PAGES_FROM {
+        prefer_huge_pages(ptr::slice_from_raw_parts(base.as_ptr(), length));
+    }
+    Some((base, Origin::Mapping))
 }
 
 /// It is aligned here, because the heap would touch every page to zero an aligned block.

@@ -12,6 +12,13 @@ pub enum Direction {
     Get,
 }
 
+impl Direction {
+    /// The same copy, as the process at its other end makes it.
+    pub fn reverse(self) -> Self {
+        if self == Self::Put { Self::Get } else { Self::Put }
+    }
+}
+
 /// A put or a get between local memory and as many bytes at `remote`.
 #[derive(Debug, Clone, Copy)]
 pub struct RemoteAccess {

@@ -7,7 +7,7 @@
 use std::io::ErrorKind;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use libc::iovec;
@@ -37,6 +37,8 @@ pub(super) struct Pieces {
     next: AtomicU64,
     /// The sender may be writing to the receiver's memory.
     is_writing: AtomicBool,
+    /// The number of the sender's latest delegated put or get that either process has taken.
+    taken_delegation: AtomicU32,
 }
 
 /// The two ends of a contiguous message, as one of the processes sees them.
@@ -45,6 +47,14 @@ pub struct Ends {
     pub own: *mut u8,
     pub peer: u64,
     pub length: usize,
+}
+
+impl Ends {
+    #[inline]
+    pub fn split_at(self, length: usize) -> (Self, Self) {
+        let (own, peer) = (self.own.wrapping_add(length), self.peer.wrapping_add(length as u64));
+        (Self { length, ..self }, Self { own, peer, length: self.length - length })
+    }
 }
 
 /// What one of the two processes did of a copy.
@@ -130,6 +140,18 @@ impl CrossMemory {
         let part = take_pieces(pieces, number, ends, |piece| unsafe { self.write_piece(piece) });
         pieces.is_writing.store(false, Release);
         part
+    }
+
+    /// Takes a copy that the peer has delegated, unless the peer has taken it back. One number is in
+    /// use at a time, and frames order all else.
+    #[inline]
+    pub fn take_delegation(&self, number: u32) -> bool {
+        self.pieces()[0].taken_delegation.swap(number, Relaxed) != number
+    }
+
+    /// The same for the process that delegated it.
+    pub fn take_own_delegation(&self, number: u32) -> bool {
+        self.pieces()[1].taken_delegation.swap(number, Relaxed) != number
     }
 
     /// A put or a get, with no part for the peer. False if the kernel refused any of it.

@@ -130,28 +130,34 @@ impl Receiver {
             .flat_map(move |it| (0..limit).map_while(|at| it.frames.ring.words_ahead(at)))
     }
 
-    /// Prefetches the rings' data areas. Call it while waiting for a message too long for a slot.
-    #[inline(always)]
-    pub fn expect_payload(&self) {
-        self.polled
-            .iter()
-            .take(ALWAYS_POLLED)
-            .for_each(|source| source.frames.ring.expect_payload());
-    }
-
-    /// Tests the rings up to `looks` times, and gives `take` the first that has a frame, with its
-    /// sender. `Pending` means that none had one, and `Ready(None)` that a full poll is needed.
+    /// Tests the ring of the `wanted` sender, or else all rings, up to `looks` times. It gives `take`
+    /// the first that has a frame, with its sender. `Pending` means that none had one, and
+    /// `Ready(None)` that a full poll is needed. The payload's likely `length` is only a hint.
     #[inline(always)]
     pub fn take_first<R>(
         &mut self,
-        looks: u32,
+        (looks, length): (u32, usize),
+        wanted: impl FnOnce() -> Option<Rank>,
         take: impl FnOnce(Rank, &mut Frames) -> Option<R>,
     ) -> Poll<Option<R>> {
-        if self.doorbell().is_rung.load(Relaxed) != 0 || self.polled.len() > ALWAYS_POLLED {
+        if self.doorbell().is_rung.load(Relaxed) != 0 {
             return Poll::Ready(None);
         }
-        let source = match &mut self.polled[..] {
-            [only] => only.frames.ring.awaits_frame(looks).then_some(only),
+        let mut sources = &mut self.polled[..];
+        if sources.len() > 1
+            && let Some(rank) = wanted()
+        {
+            let Some(only) = sources.iter_mut().find(|it| it.rank == rank) else {
+                return Poll::Ready(None);
+            };
+            sources = std::slice::from_mut(only);
+        }
+        let source = match sources {
+            [only] => {
+                only.frames.ring.expect_payload(length);
+                only.frames.ring.awaits_frame(looks).then_some(only)
+            }
+            many if many.len() > ALWAYS_POLLED => return Poll::Ready(None),
             several => spin(looks, || several.iter().position(|it| it.frames.ring.has_frame()))
                 .map(|position| &mut several[position]),
         };

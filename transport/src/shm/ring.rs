@@ -4,7 +4,10 @@
 //! payload. The stamp is the frame's sequence number. It is written last, and the consumer polls it.
 //!
 //! A longer payload goes to a separate data area, at a place that both ends work out from the
-//! lengths alone. Payload therefore never overwrites a stamp, and nothing is cleared between laps.
+//! slots alone. Payload therefore never overwrites a stamp, and nothing is cleared between laps.
+//!
+//! While the consumer keeps up, the producer ends each lap of the data area early. The ring then
+//! touches only its first pages, and those stay in the caches.
 
 use std::cell::UnsafeCell;
 use std::ops::ControlFlow;
@@ -22,8 +25,14 @@ pub const INLINE: usize = 40;
 /// How many slots ahead the consumer prefetches. More would hide more of a cache miss, but would
 /// pull lines away from the producer before it has written them.
 const READ_AHEAD: u64 = 4;
+/// The most payload that it prefetches while it waits. More would delay the producer (row latency/256).
+const EXPECTED_BYTES: usize = 384;
 /// The most frames that are read before their room is given back.
 const RUN: u64 = 64;
+/// After so many bytes the producer looks whether the ring is empty, which is a cache miss.
+const SHORT_LAP: u64 = 16 << 10;
+/// A flag in a slot's shape: the payload starts a new lap of the data area.
+const STARTS_LAP: u32 = 1 << 31;
 /// Close to the wrap, so that every busy ring exercises it, and more than a lap away, since an
 /// unwritten slot holds zero.
 const FIRST_STAMP: u32 = u32::MAX - 8192;
@@ -31,7 +40,7 @@ const FIRST_STAMP: u32 = u32::MAX - 8192;
 #[repr(C, align(64))]
 pub(super) struct Slot {
     stamp: AtomicU32,
-    /// The kind in the low byte, the payload's length above it.
+    /// The kind in the low byte, the payload's length above it, and [`STARTS_LAP`].
     shape: AtomicU32,
     words: [AtomicU64; 2],
     inline: UnsafeCell<[u8; INLINE]>,
@@ -55,7 +64,8 @@ impl Slot {
     }
 }
 
-/// How much the consumer has finished with. The producer reads it only when the ring looks full.
+/// How much the consumer has finished with. The producer reads it when the ring looks full, and
+/// once in a [`SHORT_LAP`].
 #[repr(C, align(128))]
 pub(super) struct Freed {
     slots: AtomicU64,
@@ -132,6 +142,12 @@ impl Cursor {
         self.parts.data_bytes as usize / 4
     }
 
+    /// Skips the rest of the data area, if any of it has been used in this lap.
+    #[inline(always)]
+    fn start_lap(&mut self) {
+        self.bytes = (self.bytes + self.parts.data_bytes - 1) & !(self.parts.data_bytes - 1);
+    }
+
     /// Where the next payload of `length` lies, and the byte cursor after it.
     /// It never straddles the end of the data area.
     #[inline(always)]
@@ -153,13 +169,16 @@ pub(super) struct Producer {
     /// How far the cursors may go, as last learned from the consumer.
     slot_limit: u64,
     byte_limit: u64,
+    /// The byte cursor from which to try for a new lap.
+    lap_end: u64,
 }
 
 impl Producer {
     /// # Safety
     /// The parts started as zeros, outlive the result, and have no other producer, ever.
     pub(super) unsafe fn new(parts: Parts) -> Self {
-        Self { at: Cursor::new(parts), slot_limit: parts.slot_count, byte_limit: parts.data_bytes }
+        let (slot_limit, byte_limit) = (parts.slot_count, parts.data_bytes);
+        Self { at: Cursor::new(parts), slot_limit, byte_limit, lap_end: SHORT_LAP }
     }
 
     #[inline]
@@ -175,6 +194,7 @@ impl Producer {
         length: usize,
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
+        let starts_lap = length > INLINE && self.at.bytes >= self.lap_end && self.try_start_lap();
         let (payload, end) = self.at.place(length);
         let has_room = self.has_slot() && (length <= INLINE || end <= self.byte_limit);
         if !has_room && !self.find_room(end) {
@@ -183,8 +203,21 @@ impl Producer {
         // SAFETY: `place` stays inside the ring, and the consumer has freed these bytes.
         fill(unsafe { slice::from_raw_parts_mut(payload, length) });
         self.at.bytes = end;
-        self.publish(&self.at.clone(), header, length);
+        self.publish(&self.at.clone(), header, length, if starts_lap { STARTS_LAP } else { 0 });
         true
+    }
+
+    /// If this is true, the next frame is sure to have room.
+    #[inline(never)]
+    fn try_start_lap(&mut self) -> bool {
+        // Acquires the release in `Consumer::pop_if`.
+        let is_empty = self.has_slot() && self.at.freed().bytes.load(Acquire) == self.at.bytes;
+        if is_empty {
+            self.at.start_lap();
+            self.byte_limit = self.at.bytes + self.at.parts.data_bytes;
+        }
+        self.lap_end = self.at.bytes + SHORT_LAP;
+        is_empty
     }
 
     /// [`Producer::push`] for at most [`INLINE`] bytes.
@@ -201,7 +234,7 @@ impl Producer {
         let at = self.at.clone();
         // SAFETY: the consumer has freed the slot.
         fill(unsafe { &mut (&mut *at.slot().inline.get())[..length] });
-        self.publish(&at, header, length);
+        self.publish(&at, header, length, 0);
     }
 
     /// Whether a frame of at most [`INLINE`] bytes is known to have room.
@@ -212,11 +245,11 @@ impl Producer {
 
     /// `at` is a copy of the cursor, which the compiler need not load again after each store.
     #[inline(always)]
-    fn publish(&mut self, at: &Cursor, header: Header, length: usize) {
+    fn publish(&mut self, at: &Cursor, header: Header, length: usize, flags: u32) {
         let slot = at.slot();
         slot.words[0].store(header.words[0], Relaxed);
         slot.words[1].store(header.words[1], Relaxed);
-        slot.shape.store((length as u32) << 8 | u32::from(header.kind), Relaxed);
+        slot.shape.store(flags | (length as u32) << 8 | u32::from(header.kind), Relaxed);
         slot.stamp.store(at.stamp(), Release); // acquired by `Cursor::has_frame`
         self.at.slots = at.slots + 1;
     }
@@ -225,7 +258,9 @@ impl Producer {
     fn find_room(&mut self, end: u64) -> bool {
         // Both acquire the releases in `Consumer::pop_if`.
         self.slot_limit = self.at.freed().slots.load(Acquire) + self.at.parts.slot_count;
-        self.byte_limit = self.at.freed().bytes.load(Acquire) + self.at.parts.data_bytes;
+        let byte_limit = self.at.freed().bytes.load(Acquire) + self.at.parts.data_bytes;
+        // The consumer may not know yet of a new lap.
+        self.byte_limit = self.byte_limit.max(byte_limit);
         self.at.slots < self.slot_limit && end <= self.byte_limit
     }
 }
@@ -278,12 +313,14 @@ impl Consumer {
         spin(looks, || at.has_frame().then_some(())).is_some()
     }
 
-    /// Prefetches the start of the next long payload, so that this cache miss overlaps the one on
-    /// its slot.
+    /// Prefetches the start of the next payload, which may have `length` bytes, so that those cache
+    /// misses overlap the one on its slot.
     #[inline(always)]
-    pub(super) fn expect_payload(&self) {
+    pub(super) fn expect_payload(&self, length: usize) {
         let offset = self.at.bytes & (self.at.parts.data_bytes - 1);
-        prefetch::for_reading(self.at.parts.data.as_ptr().wrapping_add(offset as usize));
+        let start = self.at.parts.data.as_ptr().wrapping_add(offset as usize);
+        let lines = (0..length.min(EXPECTED_BYTES)).step_by(LINE).filter(|_| length > INLINE);
+        lines.for_each(|at| prefetch::for_reading(start.wrapping_add(at)));
     }
 
     /// The header words of the frame `distance` after the next, if it has arrived.
@@ -362,7 +399,10 @@ impl Consumer {
         let slot = self.at.slot();
         let shape = slot.shape.load(Relaxed);
         let words = [slot.words[0].load(Relaxed), slot.words[1].load(Relaxed)];
-        let length = (shape >> 8) as usize;
+        let length = ((shape & !STARTS_LAP) >> 8) as usize;
+        if shape & STARTS_LAP != 0 {
+            self.at.start_lap();
+        }
         let placed =
             (length <= INLINE || length <= self.at.payload_limit()).then(|| self.at.place(length));
         // SAFETY: `place` stays inside the ring, and the producer leaves these bytes alone until

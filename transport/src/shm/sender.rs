@@ -79,10 +79,21 @@ impl Sender {
         self.host.is_given_up_by(self.position)
     }
 
+    /// Whether a frame would have to wake the peer. It may be out of date.
+    #[inline]
+    pub fn is_receiver_asleep(&self) -> bool {
+        self.shared().1.sleep_flag.is_set(FRAME)
+    }
+
+    /// This takes a system call.
+    pub fn is_receiver_dead(&self) -> bool {
+        self.host.is_unlocked(self.position)
+    }
+
     /// Waits until the peer is dead, or has written the pieces of our copies that it took.
     pub fn await_writes(&self) {
         let is_writing = || self.cross_memory.as_ref().is_some_and(CrossMemory::is_being_written);
-        while is_writing() && !self.host.is_unlocked(self.position) {
+        while is_writing() && !self.is_receiver_dead() {
             std::thread::yield_now();
         }
     }

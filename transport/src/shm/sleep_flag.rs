@@ -67,6 +67,12 @@ impl SleepFlag {
         (self.0.load(Relaxed) & (event | NO_MEMBARRIER)) | fences.no_membarrier != 0
     }
 
+    /// Only a hint, since it runs no fence.
+    #[inline]
+    pub(super) fn is_set(&self, event: u32) -> bool {
+        self.0.load(Relaxed) & event != 0
+    }
+
     /// Clears the flag if it asks for `event`. True, for one caller only, means "wake the owner".
     pub(super) fn take(&self, event: u32) -> bool {
         fence(SeqCst);

@@ -1,5 +1,7 @@
 //! All-to-all: Bruck's algorithm, or direct exchanges.
 
+use std::ops::Range;
+
 use super::length_check::LengthCheck;
 use super::{PEERS_PER_ROUND, around, doublings, overlap};
 use crate::collective::buffer::Blocks;
@@ -70,33 +72,29 @@ fn bruck(plan: &mut dyn Plan, input: Blocks, output: Blocks) {
     }
 }
 
-/// Every other rank, in an order in which the two ranks of each pair meet at the same step.
-fn peers(Place { rank, size, .. }: Place) -> impl Iterator<Item = (usize, usize)> {
-    (0..size)
-        .map(move |step| (step, around(step, rank, size).0))
-        .filter(move |&(_, peer)| peer != rank)
+/// The other rank of each of these steps. The two ranks of each pair meet at the same step, and
+/// there is a step for every rank.
+fn peers(Place { rank, size, .. }: Place, steps: Range<usize>) -> impl Iterator<Item = usize> {
+    steps.map(move |step| around(step, rank, size).0).filter(move |&peer| peer != rank)
 }
 
 fn direct(plan: &mut dyn Plan, input: Blocks, output: Blocks) {
-    let (place, mut round) = (plan.place(), 0);
-    for (step, peer) in peers(place) {
-        if step / PEERS_PER_ROUND > round {
-            plan.finish_round();
-            round = step / PEERS_PER_ROUND;
-        }
-        plan.start_receive(peer, output.of(peer), Fit::AtMost);
-        plan.start_send(peer, input.of(peer));
+    let place = plan.place();
+    for first in (0..place.size).step_by(PEERS_PER_ROUND) {
+        let round = || peers(place, first..place.size.min(first + PEERS_PER_ROUND));
+        round().for_each(|peer| plan.start_send(peer, input.of(peer)));
+        round().for_each(|peer| plan.receive_or_start(peer, output.of(peer), Fit::AtMost));
+        plan.finish_round();
     }
-    plan.finish_round();
     plan.copy(input.of(place.rank), output.of(place.rank));
 }
 
 /// Uses scratch for one block only, because programs choose this form to save memory.
 fn in_place(plan: &mut dyn Plan, blocks: Blocks) {
     let place = plan.place();
-    let longest = peers(place).map(|(_, peer)| blocks.of(peer).packed_size()).max();
+    let longest = peers(place, 0..place.size).map(|peer| blocks.of(peer).packed_size()).max();
     let spare = plan.scratch_bytes(longest.unwrap_or(0));
-    for (_, peer) in peers(place) {
+    for peer in peers(place, 0..place.size) {
         let outgoing = spare.part(0..blocks.of(peer).packed_size());
         plan.copy(blocks.of(peer), outgoing);
         plan.exchange(peer, outgoing, peer, blocks.of(peer));

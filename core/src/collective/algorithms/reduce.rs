@@ -56,6 +56,14 @@ impl<'a> Partial<'a> {
         self.value = self.result;
     }
 
+    /// The same for a long value that no send is reading, in one pass if the plan can.
+    fn combine_long_from(&mut self, plan: &mut dyn Plan, peer: usize) {
+        match plan.receive_combining(peer, self.reducer, self.value, self.result) {
+            true => self.value = self.result,
+            false => self.combine_from(plan, peer),
+        }
+    }
+
     /// Combines the two ranks of a position, if it has two. Returns the position to its leader.
     #[inline(always)]
     fn fold_in(&mut self, plan: &mut (impl Plan + ?Sized), fold: Fold) -> Option<usize> {
@@ -83,9 +91,7 @@ impl<'a> Partial<'a> {
             let peer = fold.leader_of(position ^ distance);
             plan.start_send(peer, whole.part(given));
             (self.value, self.result) = (whole.part(kept.clone()), result.part(kept));
-            if !plan.receive_combining(peer, self.reducer, self.value, self.result) {
-                self.combine_from(plan, peer);
-            }
+            self.combine_long_from(plan, peer);
             whole = result;
         }
         Some(position)
@@ -205,7 +211,10 @@ pub(in crate::collective) fn reduce(plan: &mut dyn Plan, operands: Operands, roo
         let shares = [(root, 0..count)].into_iter();
         return deliver_halved(plan, fold, position, result, shares, result);
     }
-    tree.children().for_each(|(child, _)| partial.combine_from(plan, child));
+    tree.children().for_each(|(child, _)| match is_small(input, size) {
+        true => partial.combine_from(plan, child),
+        false => partial.combine_long_from(plan, child),
+    });
     match tree.parent() {
         Some(parent) => plan.send(parent, partial.value),
         None => plan.copy(partial.value, result),

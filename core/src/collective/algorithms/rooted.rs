@@ -129,14 +129,14 @@ pub(super) fn gather_directly(plan: &mut dyn Plan, own: Buffer, output: Blocks, 
     if plan.place().rank != root {
         return plan.send(root, own);
     }
-    for_each_peer(plan, |plan, peer| plan.start_receive(peer, output.of(peer), Fit::AtMost));
+    for_each_peer(plan, |plan, peer| plan.receive_or_start(peer, output.of(peer), Fit::AtMost));
 }
 
 /// Moves all blocks but the root's own.
 #[inline]
 pub(super) fn scatter_directly(plan: &mut dyn Plan, input: Blocks, own: Buffer, root: usize) {
     if plan.place().rank != root {
-        plan.start_receive(root, own, Fit::AtMost);
+        plan.receive_or_start(root, own, Fit::AtMost);
         return plan.finish_round();
     }
     for_each_peer(plan, |plan, peer| plan.start_send(peer, input.of(peer)));

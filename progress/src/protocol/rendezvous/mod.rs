@@ -38,3 +38,9 @@ fn attachable(peers: &mut Peers, peer: Rank, request: &Active, length: usize) ->
     let is_shared = peers.job.has_cross_memory && matches!(peers.get(peer).route, Route::Shared(_));
     request.operation().region.as_contiguous().filter(|_| is_shared && length >= ATTACH_FROM)
 }
+
+/// Whether an eager send that has found no room should take a rendezvous, which its receiver can
+/// finish while the sender computes.
+pub(super) fn is_better_announced(peers: &mut Peers, to: Rank, send: &Active) -> bool {
+    !send.is_awaited() && attachable(peers, to, send, send.operation().region.len()).is_some()
+}

@@ -25,6 +25,10 @@ use crate::protocol::peers::Peers;
 use crate::protocol::wire::{self, Malformed, Rts, control};
 use crate::request::{Active, Ending, Outcome};
 
+/// While both ranks have nothing else to do, a shorter message is faster through a ring than by
+/// cross-memory attach, because it stays in the caches.
+const IDLE_ATTACH_FROM: usize = 512 << 10;
+
 #[derive(Default)]
 pub(crate) struct Receives {
     transfers: Slab<Transfer>,
@@ -65,9 +69,11 @@ impl Transfer {
     }
 
     /// Copies, by cross-memory attach, the part that the sender does not take on. `None` if the
-    /// message cannot be copied so.
-    fn attach(&self, peers: &mut Peers, number: u32) -> Option<Part> {
+    /// message cannot be copied so, or is better sent through the ring.
+    fn attach(&self, peers: &mut Peers, number: u32, is_sending: bool) -> Option<Part> {
         let (peer, length) = (self.rts.remote_key.address, self.wanted);
+        let is_any_busy = is_sending || self.rts.is_idle == 0;
+        (is_any_busy || length >= IDLE_ATTACH_FROM).then_some(())?;
         let own = attachable(peers, self.from, &self.request, length)?;
         let Route::Shared(ring) = &mut peers.get(self.from).route else { return None };
         (self.rts.is_readable != 0 && ring.cross_memory().is_allowed()).then_some(())?;
@@ -103,13 +109,14 @@ impl Receives {
         self.transfers.is_empty()
     }
 
-    /// `request` has matched an RTS.
+    /// `request` has matched an RTS. If this rank `is_sending`, it has a rendezvous of its own.
     #[inline(never)]
     pub(crate) fn grant(
         &mut self,
         (peers, done): Parts<'_>,
         request: Active,
         (from, envelope, rts): (Rank, Envelope, Rts),
+        is_sending: bool,
     ) {
         let room = request.operation().region.len();
         let (wanted, outcome) =
@@ -130,7 +137,7 @@ impl Receives {
             return peers.end_flush(from, has_started);
         }
         let transfer = &mut self.transfers[number as usize];
-        match transfer.attach(peers, number) {
+        match transfer.attach(peers, number, is_sending) {
             Some(part) if part.length < wanted => {
                 transfer.state = State::BeingWritten { has_our_part: part.is_copied }
             }

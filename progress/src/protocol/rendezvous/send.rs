@@ -21,9 +21,6 @@ use crate::request::{Active, Ending, Operation, Stage};
 const PIECE_COST: usize = 4 << 10;
 /// More pieces would each be too short for the fastest copy loop (row stream/1048576).
 const MOST_PIECES: usize = 8;
-/// While the sender is polling, a shorter message is faster through a ring than by cross-memory
-/// attach, because it stays in the caches (rows latency/65536 and scatter/524288).
-const AWAITED_ATTACH_FROM: usize = 1 << 20;
 /// After so many ticks of a wait, sends that lack credit are reported as blocked.
 const BLOCKED_TICKS: u32 = 20;
 
@@ -84,13 +81,13 @@ impl Sends {
         let (registration, transfer) =
             (registered.flatten().flatten(), self.transfers.vacant_key());
         let attached = attachable(peers, to, &request, region.len())
-            .filter(|_| !request.is_awaited() || region.len() >= AWAITED_ATTACH_FROM)
             .map(|base| RemoteKey { address: base.expose_provenance() as u64, key: 0 });
         let remote_key = registration.map(|it| it.remote_key).or(attached);
         let rts = Rts {
             length: region.len() as u64,
             transfer: transfer as u32,
             is_readable: remote_key.is_some().into(),
+            is_idle: (request.is_awaited() && self.transfers.is_empty()).into(),
             remote_key: remote_key.unwrap_or(RemoteKey::zeroed()),
         };
         let registration = registration.map(|it| it.id);

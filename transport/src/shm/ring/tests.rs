@@ -6,12 +6,16 @@ const DATA_BYTES: usize = 1024;
 
 /// The memory comes last, so that it is dropped after the ends.
 fn ring() -> (Producer, Consumer, Mapping) {
-    let memory = Mapping::private(size_of::<Freed>() + SLOTS * LINE + DATA_BYTES).unwrap();
+    ring_of(DATA_BYTES)
+}
+
+fn ring_of(data_bytes: usize) -> (Producer, Consumer, Mapping) {
+    let memory = Mapping::private(size_of::<Freed>() + SLOTS * LINE + data_bytes).unwrap();
     // SAFETY: the mapping is zeros, holds the three parts, and is returned with its only two ends.
     unsafe {
         let freed = memory.base().cast::<Freed>();
         let slots = freed.add(1).cast::<Slot>();
-        let (data, slot_count, data_bytes) = (slots.add(SLOTS).cast(), SLOTS as _, DATA_BYTES as _);
+        let (data, slot_count, data_bytes) = (slots.add(SLOTS).cast(), SLOTS as _, data_bytes as _);
         let parts = Parts { freed, slots, slot_count, data, data_bytes };
         (Producer::new(parts), Consumer::new(parts), memory)
     }
@@ -57,6 +61,23 @@ fn frames_of_every_length_survive_the_end_of_the_ring() {
 fn frames_of_mixed_lengths_survive_the_wrap_of_the_stamps() {
     let until_wrap = u64::from(FIRST_STAMP.wrapping_neg());
     cycle(2 * until_wrap, |number| fastrand::Rng::with_seed(number).usize(..=DATA_BYTES / 4));
+}
+
+#[test]
+fn a_ring_that_is_kept_empty_uses_only_its_start_and_keeps_all_its_room() {
+    let (length, data_bytes) = (4096, 4 * SHORT_LAP as usize);
+    for passed in 0..20 {
+        let (mut producer, mut consumer, _memory) = ring_of(data_bytes);
+        for number in 0..passed {
+            assert!(push(&mut producer, number, length));
+            assert_eq!(consumer.pop_if(|_, _| None::<()>), None);
+            assert_eq!(pop(&mut consumer), Some(frame(number, length)));
+            assert!(producer.at.bytes % data_bytes as u64 <= SHORT_LAP);
+        }
+        let held = (0..).take_while(|&number| push(&mut producer, number, length)).count();
+        assert_eq!(held, data_bytes / length);
+        (0..held as u64).for_each(|it| assert_eq!(pop(&mut consumer), Some(frame(it, length))));
+    }
 }
 
 #[test]
