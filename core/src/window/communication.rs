@@ -4,15 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use swath_datatype::{Basic, Predefined, Region, Type};
+use swath_datatype::{Basic, Region, Type};
 use swath_progress::Handle;
 use swath_transport::net::{Direction, RemoteKey};
 
 use super::access::{Access, Target};
-use super::atomic;
 use super::batch::{DATA_LIMIT, SharedRequest, Transfer, Work};
 use super::blocks::Blocks;
-use super::effect::adds_integers;
 use super::link::{Stage, local_end};
 use super::raw_window::{Flavor, RawWindow};
 use super::segment::Entry;
@@ -44,60 +42,11 @@ impl RawWindow {
         self.route(access, None)
     }
 
-    /// The fast path of [`RawWindow::issue`], for a target buffer of `length` adjacent bytes that
-    /// this process can load and store. On `None` the caller must use that.
-    #[inline(always)]
-    fn reach_fast(&self, rank: usize, displacement: i64, length: usize) -> Option<(usize, Region)> {
-        let entry = self.member.segment.table().get(rank)?;
-        let (member, base) = (entry.member()?, self.base_of(rank, entry)?);
-        // The parts of a dynamic window are empty, so its operations end here.
-        let start = entry.locate(displacement, 0..length as isize).filter(|_| length > 0)?;
-        self.channel.engine.departures.is_empty().then_some(())?;
-        self.epochs.admit_fast(rank as u32)?;
-        // SAFETY: the bytes lie in the target's part of the window.
-        Some((member, unsafe { Region::contiguous(base.wrapping_offset(start as isize), length) }))
-    }
-
-    /// The fast path of a put, whose two buffers are contiguous and equally long.
-    #[inline(always)]
-    pub fn put_fast(&self, operand: &Region, rank: usize, displacement: i64) -> Option<()> {
-        let (_, target) = self.reach_fast(rank, displacement, operand.len())?;
-        operand.copy_to(&target);
-        Some(())
-    }
-
-    /// The same for a get.
-    #[inline(always)]
-    pub fn get_fast(&self, result: &Region, rank: usize, displacement: i64) -> Option<()> {
-        let (_, target) = self.reach_fast(rank, displacement, result.len())?;
-        target.copy_to(result);
-        Some(())
-    }
-
-    /// The same for a fetch-and-op that adds to a counter. Both regions hold one `unit`.
-    #[inline(always)]
-    pub fn fetch_and_op_fast(
-        &self,
-        (operation, unit): (Predefined, Basic),
-        [operand, result]: [&Region; 2],
-        (rank, displacement): (usize, i64),
-    ) -> Option<()> {
-        let (member, target) = self.reach_fast(rank, displacement, result.len())?;
-        let word = atomic::word_at(unit, &target).filter(|_| adds_integers(operation, unit))?;
-        let _guard = self.member.allow_atomic(member)?;
-        // SAFETY: that is the word, and the guard keeps other accumulates to atomics.
-        unsafe { atomic::add(word, operand, result) };
-        Some(())
-    }
-
     /// Returns once the operation is locally complete.
     pub(super) fn issue_and_finish(&self, access: Access) -> Result<()> {
         let Some(rank) = access.target.rank else { return Ok(()) };
         if self.is_served && !access.result.is_empty() {
-            // A request keeps its error from another thread's flush.
-            let request = self.start(access)?;
-            // SAFETY: the request is new, and of that channel.
-            unsafe { wait_for(&self.channel, request) }.into_result()?;
+            self.run(|request| self.route(access, Some(request)))?;
         } else {
             self.issue(access)?;
         }
@@ -107,10 +56,21 @@ impl RawWindow {
 
     /// The request completes when the operation has.
     pub fn start(&self, access: Access) -> Result<Handle> {
+        self.launch(|request| self.route(access, Some(request)))
+    }
+
+    fn launch(&self, begin: impl FnOnce(Arc<SharedRequest>) -> Result<()>) -> Result<Handle> {
         Completer::launch(&self.channel, |completer| {
             completer.set_subrequests(&self.links);
-            self.route(access, Some(SharedRequest::new(completer)))
+            begin(SharedRequest::new(completer))
         })
+    }
+
+    /// Returns once the work has completed. Its request keeps its error from another thread's flush.
+    fn run(&self, begin: impl FnOnce(Arc<SharedRequest>) -> Result<()>) -> Result<()> {
+        let request = self.launch(begin)?;
+        // SAFETY: the request is new, and of that channel.
+        unsafe { wait_for(&self.channel, request) }.into_result().map(drop)
     }
 
     #[inline(always)]
@@ -203,21 +163,13 @@ impl RawWindow {
             let wanted = if wants_key { size_of_val(&key) } else { 0 };
             // SAFETY: the key outlives the request, which is over when this returns.
             let region = unsafe { Region::contiguous(key.as_mut_ptr().cast(), wanted) };
-            self.ask(rank, Work::Check(blocks, region))?;
+            self.run(|request| {
+                self.links.issue(rank, Work::Check(blocks, region), Some(request));
+                Ok(())
+            })?;
             return Ok(Place { start, key: decode_key(key) });
         }
         Ok(Place { start, key: None })
-    }
-
-    /// Returns once the target has answered. A request keeps the error from another thread's flush.
-    fn ask(&self, rank: u32, work: Work) -> Result<()> {
-        let request = Completer::launch(&self.channel, |completer| {
-            completer.set_subrequests(&self.links);
-            self.links.issue(rank, work, Some(SharedRequest::new(completer)));
-            Ok(())
-        })?;
-        // SAFETY: the request is new, and of that channel.
-        unsafe { wait_for(&self.channel, request) }.into_result().map(drop)
     }
 }
 

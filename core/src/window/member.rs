@@ -1,6 +1,6 @@
 //! How this rank reaches the memory of the ranks on its host, its own included.
 //!
-//! Processor atomics and cross-memory attach take no lock. Each runs under an [`Unlocked`] guard,
+//! Processor atomics and direct copies take no lock. Each runs under an [`Unlocked`] guard,
 //! and only while a flag of its target allows it. Whoever sets that flag waits for the guards.
 
 use std::sync::Arc;

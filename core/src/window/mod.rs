@@ -14,6 +14,7 @@
 //! | `batch`, `link`, `links` | An origin's side of them |
 //! | `raw_window`, `creation` | The untyped window, which C and Rust share |
 //! | `communication`, `active_target`, `passive_target` | Its operations and its epochs |
+//! | `fast_path` | The commonest of those, within a host |
 //! | `typed` | The Rust API |
 
 #[allow(missing_docs)]
@@ -29,6 +30,7 @@ pub(crate) mod creation;
 mod effect;
 mod epochs;
 mod exposed;
+mod fast_path;
 mod hints;
 mod link;
 mod links;

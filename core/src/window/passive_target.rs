@@ -73,16 +73,6 @@ impl RawWindow {
         check_present(&self.channel, target)
     }
 
-    /// The fast path of [`RawWindow::flush`], for a window whose operations are all loads and stores.
-    /// On `None` the caller must use that.
-    #[inline(always)]
-    pub fn flush_fast(&self, rank: usize) -> Option<()> {
-        (!self.is_served && rank < self.member.segment.table().len()).then_some(())?;
-        self.epochs.check_locked_fast(rank as u32)?;
-        self.finish_direct();
-        self.channel.engine.departures.is_empty().then_some(())
-    }
-
     pub fn flush_all(&self, stage: Stage) -> Result<()> {
         self.epochs.check_locked(None)?;
         self.finish(EVERY_RANK, stage)
