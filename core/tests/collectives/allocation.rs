@@ -79,7 +79,8 @@ fn restarted_persistent_collectives_allocate_nothing() {
             world.barrier().unwrap();
             if late == world.rank() {
                 std::thread::sleep(LONG_WAIT / 5);
-                world.try_probe(0, 0).unwrap();
+                // The two may be on different lanes.
+                [world, &ring].iter().for_each(|it| _ = it.try_probe(0, 0).unwrap());
                 requests.iter_mut().rev().for_each(|it| it.start().unwrap());
             } else {
                 start_all(&mut requests).unwrap();

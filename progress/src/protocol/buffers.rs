@@ -5,6 +5,8 @@ use swath_transport::shm::INLINE;
 /// Each size class keeps this much for reuse, and as many buffers again as it has in use. The
 /// unexpected queue grows and shrinks with a stream, and freed memory would cost page faults.
 const SPARE_BYTES: usize = 256 << 10;
+/// A class of long messages keeps this many, which is enough for an exchange with a few neighbours.
+const LEAST_SPARES: usize = 8;
 
 #[derive(Debug)]
 pub(super) enum Buffer {
@@ -62,7 +64,7 @@ impl Buffers {
         *in_use -= 1;
         buffer.clear();
         spares.push(buffer);
-        spares.truncate(*in_use + SPARE_BYTES.div_ceil(1 << class));
+        spares.truncate(*in_use + SPARE_BYTES.div_ceil(1 << class).max(LEAST_SPARES));
     }
 }
 

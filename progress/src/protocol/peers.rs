@@ -249,15 +249,19 @@ impl Peers {
     /// Sends a peer's waiting control frames. False if some stay.
     pub(super) fn flush_controls(&mut self, rank: Rank) -> bool {
         while let Some(&header) = self.get(rank).controls.front() {
-            if !self.transmit(rank, header, Payload::NONE, Timing::WithFlush)
-                && !self.get(rank).is_gone()
-            {
+            if !self.try_control(rank, header) {
                 return false;
             }
             self.get(rank).controls.pop_front();
-            self.note_sent();
         }
         true
+    }
+
+    /// False if the control frame has to wait for room.
+    fn try_control(&mut self, rank: Rank, header: Header) -> bool {
+        let is_sent = self.transmit(rank, header, Payload::NONE, Timing::WithFlush)
+            || self.get(rank).is_gone();
+        is_sent.then(|| self.note_sent()).is_some()
     }
 
     /// A message of `from` has matched a posted receive.
@@ -333,10 +337,12 @@ impl Senders for Peers {
 
     /// Sends a control frame now, or after those that are waiting.
     fn send_control(&mut self, rank: Rank, header: Header) {
-        let controls = &mut self.get(rank).controls;
-        controls.push_back(header);
-        if controls.len() == 1 {
-            let is_sent = self.flush_controls(rank);
+        let is_first = self.get(rank).controls.is_empty();
+        let is_sent = is_first && self.try_control(rank, header);
+        if !is_sent {
+            self.get(rank).controls.push_back(header);
+        }
+        if is_first {
             self.end_flush(rank, is_sent);
         }
     }
