@@ -17,6 +17,7 @@ static MPI_Status status;
 /* Gives all ranks one path, in the folder for temporary files. */
 static inline void name_file(void) {
     snprintf(path, sizeof path, "%s/swath-files-%d", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp", getpid());
+    if (rank == 0) unlink(path); /* a case that failed may have left it, under the same process id */
     MPI_Bcast(path, sizeof path, MPI_CHAR, 0, WORLD);
 }
 
