@@ -64,17 +64,13 @@ pub(super) enum Instructions {
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
-    #[cfg(target_arch = "x86_64")]
-    Avx512,
 }
 
 impl Instructions {
     #[inline]
     pub(super) fn best() -> Self {
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx512f") {
-            return Self::Avx512;
-        } else if is_x86_feature_detected!("avx2") {
+        if is_x86_feature_detected!("avx2") {
             return Self::Avx2;
         }
         Self::Portable
@@ -131,8 +127,6 @@ fn kernel<T: Copy, R: Rule<T>, const LANES: usize>(instructions: Instructions) -
         Instructions::Portable => compiled!(),
         #[cfg(target_arch = "x86_64")]
         Instructions::Avx2 => compiled!(#[target_feature(enable = "avx2")]),
-        #[cfg(target_arch = "x86_64")]
-        Instructions::Avx512 => compiled!(#[target_feature(enable = "avx512f")]),
     }
 }
 

@@ -133,10 +133,6 @@ fn every_allowed_pair_matches_the_model_and_the_rest_are_refused() {
             for count in [0, 1, 64, 151] {
                 check_kernel(operation, basic, Instructions::Portable, count);
                 check_kernel(operation, basic, Instructions::best(), count);
-                #[cfg(target_arch = "x86_64")]
-                if Instructions::best() == Instructions::Avx512 {
-                    check_kernel(operation, basic, Instructions::Avx2, count);
-                }
             }
         }
     }
