@@ -120,6 +120,21 @@ pub(crate) unsafe fn irecv(
     unsafe { isend(buffer, count, datatype, from, tag, comm, request, Kind::Receive) }
 }
 
+/// The origin of a put or a get, if its target has the same count and type.
+///
+/// # Safety
+/// As for [`region`].
+#[inline(always)]
+unsafe fn like_target<Count: Into<i64> + Eq>(
+    origin: *const c_void,
+    own: (Count, Handle<Datatype>),
+    target: (Count, Handle<Datatype>),
+) -> Option<Region> {
+    (own == target).then_some(())?;
+    // SAFETY: the caller's promise.
+    unsafe { region(origin, own.0, own.1) }
+}
+
 /// # Safety
 /// As for [`send`].
 #[inline(always)]
@@ -134,9 +149,8 @@ pub(crate) unsafe fn put<Count: Into<i64> + Eq>(
     window: Handle<Win>,
     _: InEpoch,
 ) -> Option<()> {
-    (count == target_count && datatype == target_type).then_some(())?;
     // SAFETY: the caller's promise.
-    let origin = unsafe { region(origin, count, datatype) }?;
+    let origin = unsafe { like_target(origin, (count, datatype), (target_count, target_type)) }?;
     Win::table().get(window)?.core.put_fast(&origin, rank.try_into().ok()?, displacement)
 }
 
@@ -154,9 +168,8 @@ pub(crate) unsafe fn get<Count: Into<i64> + Eq>(
     window: Handle<Win>,
     _: InEpoch,
 ) -> Option<()> {
-    (count == target_count && datatype == target_type).then_some(())?;
     // SAFETY: the caller's promise.
-    let origin = unsafe { region(origin, count, datatype) }?;
+    let origin = unsafe { like_target(origin, (count, datatype), (target_count, target_type)) }?;
     Win::table().get(window)?.core.get_fast(&origin, rank.try_into().ok()?, displacement)
 }
 
