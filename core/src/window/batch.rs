@@ -83,9 +83,10 @@ pub(super) struct Batch {
 }
 
 impl Batch {
-    /// An empty batch, in the memory of an empty vector.
-    pub(super) fn reusing(bytes: Vec<u8>) -> Self {
-        Self { bytes, ..Self::default() }
+    /// An empty batch to follow this one, which has been sent. It has room for as many records.
+    pub(super) fn successor(&mut self) -> Self {
+        let expected = Vec::with_capacity(self.expected.len());
+        Self { bytes: std::mem::take(&mut self.bytes), expected, ..Self::default() }
     }
 
     /// Adds as much of the operation as fits, and tells whether that was all that was left.

@@ -41,6 +41,7 @@ impl Block {
         first.start.min(last.start)..first.end.max(last.end)
     }
 
+    #[inline(always)]
     pub(super) fn shape(self, unit: &Type) -> Shape {
         let run = match unit.is_dense() {
             true => Shape::run(self.length as usize),
@@ -60,6 +61,7 @@ pub(super) struct Blocks {
 
 impl Blocks {
     /// Of the first `length` packed bytes of an array of `datatype` at `start`.
+    #[inline(always)]
     pub(super) fn new(datatype: &Type, start: i64, length: usize, unit: Basic) -> Self {
         let shape = match datatype.is_dense() {
             true => Shape::run(length),
@@ -78,6 +80,7 @@ impl Blocks {
     }
 
     /// The next block, of at most `room` bytes. `None` at the end, or if no element fits.
+    #[inline(always)]
     pub(super) fn next(&mut self, room: usize) -> Option<Block> {
         let unit = Type::basic(self.unit);
         let room = self.left().min(room - room % unit.size());

@@ -115,9 +115,13 @@ impl Link {
     }
 
     /// Call [`Link::advance`] afterwards.
-    pub(super) fn push(&mut self, channel: &Channel, operation: Operation) {
+    #[inline(always)]
+    pub(super) fn push(&mut self, channel: &Channel, mut operation: Operation) {
         let Some(handle) = self.start_unaided(channel, &operation.work) else {
-            return self.queue.push_back(operation);
+            if !(self.queue.is_empty() && self.open.add(&mut operation)) {
+                self.queue.push_back(operation);
+            }
+            return;
         };
         self.unaided.push_back((handle, operation));
         if self.unaided.len() == 1 {
@@ -243,7 +247,7 @@ impl Link {
             }
             return Err(error);
         }
-        let next = Batch::reusing(std::mem::take(&mut self.open.bytes));
+        let next = self.open.successor();
         let batch = std::mem::replace(&mut self.open, next);
         self.in_flight.push_back(Sent { batch, receive, reply });
         Ok(())

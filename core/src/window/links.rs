@@ -53,6 +53,7 @@ impl Links {
     }
 
     /// Queues work for another rank. True if the caller should now [`Links::wait_for_room`].
+    #[inline(always)]
     pub(super) fn issue(
         self: &Arc<Self>,
         target: u32,

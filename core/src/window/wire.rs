@@ -82,6 +82,7 @@ const FETCHES: u8 = 2;
 
 impl Record {
     /// Appends all but the operand.
+    #[inline(always)]
     pub(super) fn encode(&self, batch: &mut Vec<u8>) {
         let mut head = Head::default();
         head.kind = match *self {
