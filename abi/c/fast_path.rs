@@ -3,13 +3,14 @@
 
 use std::ffi::{c_int, c_void};
 
-use swath::raw::window::Stage;
+use swath::raw::window::{RawWindow, Stage};
 use swath::raw::{Channel, Kind, Region, message};
 
 use crate::boundary::{Address, Handle, Object};
 use crate::environment::is_running;
 use crate::status::{StatusOut, convert_rank, convert_tag};
 use crate::window::access::InEpoch;
+use crate::window::synchronization::lock_kind;
 use crate::{Comm, Datatype, Op, Request, Status, Win};
 
 /// # Safety
@@ -194,7 +195,28 @@ pub(crate) unsafe fn fetch_and_op(
 }
 
 #[inline(always)]
-pub(crate) fn flush(rank: c_int, window: Handle<Win>, _: Stage) -> Option<()> {
+fn window_of(window: Handle<Win>) -> Option<&'static RawWindow> {
     is_running().then_some(())?;
-    Win::table().get(window)?.core.flush_fast(rank.try_into().ok()?)
+    Some(&Win::table().get(window)?.core)
+}
+
+#[inline(always)]
+pub(crate) fn flush(rank: c_int, window: Handle<Win>, _: Stage) -> Option<()> {
+    window_of(window)?.flush_fast(rank.try_into().ok()?)
+}
+
+#[inline(always)]
+pub(crate) fn win_lock(
+    kind: c_int,
+    rank: c_int,
+    assertions: c_int,
+    window: Handle<Win>,
+) -> Option<()> {
+    (assertions == 0).then_some(())?;
+    window_of(window)?.lock_fast(rank.try_into().ok()?, lock_kind(kind)?)
+}
+
+#[inline(always)]
+pub(crate) fn win_unlock(rank: c_int, window: Handle<Win>) -> Option<()> {
+    window_of(window)?.unlock_fast(rank.try_into().ok()?)
 }

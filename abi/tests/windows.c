@@ -242,7 +242,7 @@ static void an_origin_is_still_a_target(int flavor) {
 
 /* Each rank's copies meet the other's now polling, now copying and now asleep. */
 static void two_origins_copy_to_each_other(int flavor) {
-    static const int counts[] = {1, 8, 9, 256, 257, 4095, 4097, WORDS};
+    static const int counts[] = {1, 8, 9, 900, 1100, 8192, 8193, WORDS};
     make(flavor);
     MPI_Win_lock_all(0, window);
     for (int round = 0; round < 2000; round++) {
@@ -254,6 +254,46 @@ static void two_origins_copy_to_each_other(int flavor) {
         if (round % 300 == 150 * rank) usleep(3000);
     }
     OK(MPI_Win_unlock_all(window)), OK(MPI_Win_free(&window));
+}
+
+/* Every other round holds a second lock too, and gives the two up in the order of their taking. */
+static void an_exclusive_lock_loses_no_update(int flavor) {
+    enum { ROUNDS = 3000 };
+    make(flavor);
+    memory[0] = 0;
+    MPI_Barrier(WORLD);
+    for (int round = 0, count; round < ROUNDS; round++) {
+        OK(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window));
+        if (round % 2) OK(MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, window));
+        OK(MPI_Get(&count, 1, MPI_INT, 0, 0, 1, MPI_INT, window)), OK(MPI_Win_flush(0, window));
+        count++;
+        OK(MPI_Put(&count, 1, MPI_INT, 0, 0, 1, MPI_INT, window)), OK(MPI_Win_unlock(0, window));
+        if (round % 2) OK(MPI_Win_unlock(1, window));
+    }
+    MPI_Barrier(WORLD);
+    CHECK(rank != 0 || memory[0] == ROUNDS * ranks);
+    OK(MPI_Win_free(&window));
+}
+
+/* Each rank sets the other's flag and then reads its own, so at least one finds its flag set. A flush
+ * and an unlock order the program's own stores too, whatever operation came before them. */
+static void a_load_does_not_pass_a_completed_store(int flavor) {
+    int one = 1, old, unit, *other;
+    MPI_Aint size;
+    make(flavor);
+    memset(memory, 0, sizeof in);
+    MPI_Win_shared_query(window, next, &size, &unit, &other);
+    for (int word = 1; word < WORDS; word++) {
+        MPI_Win_lock(MPI_LOCK_SHARED, rank, 0, window), MPI_Barrier(WORLD);
+        MPI_Fetch_and_op(&one, &old, MPI_INT, rank, 0, MPI_SUM, window);
+        other[word] = 1;
+        OK((word % 2 ? MPI_Win_flush : MPI_Win_unlock)(rank, window));
+        in[word] = memory[word];
+        if (word % 2) OK(MPI_Win_unlock(rank, window));
+    }
+    MPI_Allreduce(MPI_IN_PLACE, in, WORDS, MPI_INT, MPI_SUM, WORLD);
+    for (int word = 1; word < WORDS; word++) CHECK(in[word] > 0);
+    OK(MPI_Win_free(&window));
 }
 
 #define FLAVOR(body, flavor, ranks) {#body "-" #flavor, body, flavor, ranks, 0, 0}
@@ -268,6 +308,8 @@ static const struct test_case cases[] = {
     FLAVORS(the_target_may_stay_outside_mpi, 2),
     FLAVOR(an_origin_is_still_a_target, CREATED, 2),
     FLAVOR(two_origins_copy_to_each_other, CREATED, 2),
+    FLAVOR(an_exclusive_lock_loses_no_update, ALLOCATED, 3),
+    FLAVOR(a_load_does_not_pass_a_completed_store, SHARED, 2),
     FLAVORS(bad_input_writes_nothing, 2),
     CASE(detached_memory_is_out_of_reach, 2),
     CASE(one_ranks_bad_argument_fails_them_all, 2),

@@ -32,11 +32,18 @@ impl Assertions {
     }
 }
 
-from_c!(c_int => LockKind, |kind, name| match kind {
-    MPI_LOCK_SHARED => Ok(Self::Shared),
-    MPI_LOCK_EXCLUSIVE => Ok(Self::Exclusive),
-    _ => Err(coded(MPI_ERR_LOCKTYPE, format!("{name} is {kind}, which is no MPI_LOCK_ constant"))),
-});
+#[inline(always)]
+pub(crate) fn lock_kind(kind: c_int) -> Option<LockKind> {
+    match kind {
+        MPI_LOCK_SHARED => Some(LockKind::Shared),
+        MPI_LOCK_EXCLUSIVE => Some(LockKind::Exclusive),
+        _ => None,
+    }
+}
+
+from_c!(c_int => LockKind, |kind, name| lock_kind(kind).ok_or_else(|| {
+    coded(MPI_ERR_LOCKTYPE, format!("{name} is {kind}, which is no MPI_LOCK_ constant"))
+}));
 
 pub(crate) fn win_fence(assertions: Assertions, window: &Win) -> Result<()> {
     window.core.fence(assertions.has(MPI_MODE_NOSUCCEED))
@@ -62,7 +69,6 @@ pub(crate) fn win_test(window: &Win, flag: Out<c_int>) -> Result<()> {
     flag.give(window.core.test()?)
 }
 
-#[inline(always)]
 pub(crate) fn win_lock(
     kind: LockKind,
     rank: Rank,
@@ -72,7 +78,6 @@ pub(crate) fn win_lock(
     window.core.lock(rank.0, kind, assertions.has(MPI_MODE_NOCHECK))
 }
 
-#[inline(always)]
 pub(crate) fn win_unlock(rank: Rank, window: &Win) -> Result<()> {
     window.core.unlock(rank.0)
 }

@@ -13,7 +13,9 @@ use crate::error::{Error, ErrorClass, Result};
 /// Whether an epoch has really taken its locks. Under `MPI_MODE_NOCHECK` it has not.
 pub(super) type IsAcquired = bool;
 
+/// A tag of its own is quicker to test than one that the compiler packs into the vector.
 #[derive(Default)]
+#[repr(u8)]
 enum AccessEpoch {
     #[default]
     None,
@@ -106,7 +108,7 @@ impl Epochs {
     fn with<T>(&self, act: impl FnOnce(&mut State) -> T) -> T {
         let _guard = (!is_only_caller()).then(|| self.mutex.lock().expect("not poisoned"));
         // SAFETY: only the program's calls come here. We hold the mutex or are the only one, and no
-        // `act` in this file calls out.
+        // `act` polls or runs the program's code.
         act(unsafe { &mut *self.state.get() })
     }
 
@@ -114,7 +116,7 @@ impl Epochs {
     #[inline(always)]
     fn without_mutex<T>(&self, act: impl FnOnce(&mut State) -> T) -> Option<T> {
         // SAFETY: as in `with`.
-        is_only_caller().then(|| act(unsafe { &mut *self.state.get() }))
+        if is_only_caller() { Some(act(unsafe { &mut *self.state.get() })) } else { None }
     }
 
     /// For an operation on `target`.
@@ -130,7 +132,11 @@ impl Epochs {
     /// The fast path of [`Epochs::admit`].
     #[inline(always)]
     pub(super) fn admit_fast(&self, target: u32) -> Option<()> {
-        self.without_mutex(|state| state.admit(target))?.then_some(())
+        self.without_mutex(
+            #[inline(always)]
+            |state| state.admit(target),
+        )?
+        .then_some(())
     }
 
     pub(super) fn check_none_open(&self) -> Result<()> {
@@ -211,6 +217,39 @@ impl Epochs {
     #[inline]
     pub(super) fn unlock(&self, target: u32) {
         self.with(|state| _ = state.find_lock(target).map(|position| state.locks.remove(position)));
+    }
+
+    /// The fast path of [`Epochs::lock`], where no epoch is open. `acquire` may still decline.
+    #[inline(always)]
+    pub(super) fn lock_fast(
+        &self,
+        target: u32,
+        acquire: impl FnOnce() -> Option<()>,
+    ) -> Option<()> {
+        self.without_mutex(
+            #[inline(always)]
+            |State { access, locks, .. }| {
+                (matches!(access, AccessEpoch::None) && locks.is_empty()).then_some(())?;
+                acquire().map(|()| locks.push((target, true)))
+            },
+        )?
+    }
+
+    /// The fast path of [`Epochs::unlock`], for the highest rank that is locked. `release` may still
+    /// decline.
+    #[inline(always)]
+    pub(super) fn unlock_fast(
+        &self,
+        target: u32,
+        release: impl FnOnce() -> Option<()>,
+    ) -> Option<()> {
+        self.without_mutex(
+            #[inline(always)]
+            |State { locks, .. }| {
+                (locks.last() == Some(&(target, true))).then_some(())?;
+                release().map(|()| _ = locks.pop())
+            },
+        )?
     }
 
     pub(super) fn lock_all(&self, is_acquired: IsAcquired) -> Result<()> {

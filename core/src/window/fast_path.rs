@@ -1,11 +1,20 @@
 //! The commonest operations on memory that this process can load and store. Each applies the rules
 //! of its general form, but makes no error: on `None`, the caller must use that form.
 
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence, fence};
+
 use swath_datatype::{Basic, Predefined, Region};
 
 use super::atomic;
 use super::effect::adds_integers;
+use super::lock::LockKind;
 use super::raw_window::RawWindow;
+
+/// A full fence, given that an atomic update follows. On x86-64 that is one itself.
+#[inline(always)]
+fn fence_before_update() {
+    if cfg!(target_arch = "x86_64") { compiler_fence(SeqCst) } else { fence(SeqCst) }
+}
 
 impl RawWindow {
     /// The target's position on this host and its `length` adjacent bytes, if they may be accessed.
@@ -51,6 +60,31 @@ impl RawWindow {
         // SAFETY: that is the word, and the guard keeps other accumulates to atomics.
         unsafe { atomic::add(word, operand, result) };
         Some(())
+    }
+
+    /// A lock that can be granted at once.
+    #[inline(always)]
+    pub fn lock_fast(&self, rank: u32, kind: LockKind) -> Option<()> {
+        let lock = self.near_lock(rank).filter(|_| self.channel.engine.departures.is_empty())?;
+        self.epochs.lock_fast(
+            rank,
+            #[inline(always)]
+            || lock.request_fast(self.member.position, kind),
+        )
+    }
+
+    /// An unlock that nobody waits for, on a window whose operations are all loads and stores.
+    #[inline(always)]
+    pub fn unlock_fast(&self, rank: u32) -> Option<()> {
+        (!self.is_served).then_some(())?;
+        self.attend_to_others();
+        fence_before_update(); // the release starts with one
+        let lock = self.near_lock(rank).filter(|_| self.channel.engine.departures.is_empty())?;
+        self.epochs.unlock_fast(
+            rank,
+            #[inline(always)]
+            || lock.release_fast(self.member.position),
+        )
     }
 
     /// A flush of a window whose operations are all loads and stores.

@@ -20,6 +20,13 @@ const WAITS: u8 = 1;
 const HOLDS: u8 = 2;
 const EXCLUSIVE: u8 = 4;
 
+impl LockKind {
+    #[inline(always)]
+    fn bit(self) -> u8 {
+        if self == Self::Exclusive { EXCLUSIVE } else { 0 }
+    }
+}
+
 /// Valid as zeros. Only the holder of `guard` changes the other fields, or a claim.
 #[repr(C)]
 pub(super) struct LockHead {
@@ -62,23 +69,47 @@ impl Lock<'_> {
     /// Takes the lock for a claimant that has no claim, or makes it a waiter.
     #[inline]
     pub(super) fn request(&self, claimant: usize, kind: LockKind) {
-        let (_guard, kind) =
-            (self.guard(), if kind == LockKind::Exclusive { EXCLUSIVE } else { 0 });
-        if !self.has_waiters() && self.admits(kind) {
-            return self.grant(claimant, kind);
+        let _guard = self.guard();
+        if !self.grant_if_free(claimant, kind) {
+            self.claims[claimant].store(WAITS | kind.bit(), Relaxed);
+            add(&self.head.waiters, 1);
         }
-        self.claims[claimant].store(WAITS | kind, Relaxed);
-        add(&self.head.waiters, 1);
+    }
+
+    /// The fast path of [`Lock::request`]. `None` if the claimant would have to wait.
+    #[inline(always)]
+    pub(super) fn request_fast(&self, claimant: usize, kind: LockKind) -> Option<()> {
+        let _guard = self.head.guard.try_lock(self.locker)?;
+        self.grant_if_free(claimant, kind).then_some(())
     }
 
     /// Ends a claim, granted or not. True if the server has got the lock, and must be told.
     #[inline]
     pub(super) fn release(&self, claimant: usize) -> bool {
-        let (_guard, claim) = (self.guard(), self.claims[claimant].load(Relaxed));
+        let _guard = self.guard();
+        self.end_claim(claimant);
+        self.has_waiters() && self.pass_on()
+    }
+
+    /// The fast path of [`Lock::release`]. `None` if another claimant is busy or waiting.
+    #[inline(always)]
+    pub(super) fn release_fast(&self, claimant: usize) -> Option<()> {
+        let _guard = self.head.guard.try_lock(self.locker)?;
+        (!self.has_waiters()).then(|| self.end_claim(claimant))
+    }
+
+    #[inline(always)]
+    fn grant_if_free(&self, claimant: usize, kind: LockKind) -> bool {
+        let is_free = !self.has_waiters() && self.admits(kind.bit());
+        is_free.then(|| self.grant(claimant, kind.bit())).is_some()
+    }
+
+    #[inline(always)]
+    fn end_claim(&self, claimant: usize) {
+        let claim = self.claims[claimant].load(Relaxed);
         self.claims[claimant].store(0, Relaxed);
         add(&self.head.holders, -i32::from(claim & HOLDS != 0));
         add(&self.head.waiters, -i32::from(claim & WAITS != 0));
-        self.has_waiters() && self.pass_on()
     }
 
     #[inline]

@@ -84,9 +84,9 @@ impl RawWindow {
     }
 
     /// The target's lock, if it is in this host's segment.
-    #[inline]
-    fn near_lock(&self, target: u32) -> Option<Lock<'_>> {
-        let member = self.member.segment.table()[target as usize].member()?;
+    #[inline(always)]
+    pub(super) fn near_lock(&self, target: u32) -> Option<Lock<'_>> {
+        let member = self.member.segment.table().get(target as usize)?.member()?;
         Some(self.member.segment.window_lock(member, self.member.locker()))
     }
 

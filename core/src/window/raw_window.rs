@@ -171,6 +171,11 @@ impl RawWindow {
     #[inline(always)]
     pub fn sync(&self) {
         fence(SeqCst);
+        self.count_sync();
+    }
+
+    #[inline(always)]
+    fn count_sync(&self) {
         let syncs = self.syncs.load(Relaxed).wrapping_add(1);
         self.syncs.store(syncs, Relaxed);
         if syncs.is_multiple_of(SYNCS_PER_POLL) {
@@ -201,9 +206,16 @@ impl RawWindow {
     /// Completes the operations that were loads and stores.
     #[inline(always)]
     pub(super) fn finish_direct(&self) {
+        self.attend_to_others();
+        fence(SeqCst);
+    }
+
+    /// What every flush and unlock does beside its fence.
+    #[inline(always)]
+    pub(super) fn attend_to_others(&self) {
         // A store to a lost rank's memory succeeds, so only this would notice the loss.
         self.channel.engine.check_failures();
-        self.sync();
+        self.count_sync();
     }
 
     /// Fails if the window may not be freed yet.

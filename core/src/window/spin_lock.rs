@@ -42,9 +42,15 @@ pub(super) struct SpinGuard<'a> {
 impl SpinLock {
     #[inline(always)]
     pub(super) fn lock(&self, locker: Locker) -> SpinGuard<'_> {
+        self.try_lock(locker)
+            .unwrap_or_else(|| SpinGuard { lock: self, is_inherited: self.wait(locker) })
+    }
+
+    /// `None` if it would have to wait.
+    #[inline(always)]
+    pub(super) fn try_lock(&self, locker: Locker) -> Option<SpinGuard<'_>> {
         let is_taken = self.next.load(Relaxed) == FREE && self.take_from(FREE, locker);
-        let is_inherited = !is_taken && self.wait(locker);
-        SpinGuard { lock: self, is_inherited }
+        is_taken.then(|| SpinGuard { lock: self, is_inherited: false })
     }
 
     /// Acquires the release of the last guard's drop.

@@ -1,3 +1,4 @@
+use swath::testing::Ranks;
 use swath::{ErrorClass, Reduction, Window};
 
 use crate::{jobs, on_ranks};
@@ -34,6 +35,25 @@ fn a_lost_rank_fails_its_operations_and_gives_up_its_lock() {
         });
         assert_eq!(outcome.output.matches("survived").count(), 2, "{}", outcome.output);
     }
+}
+
+#[test]
+fn the_first_flush_after_a_loss_fails_however_busy_the_origin_has_been() {
+    let outcome = Ranks::new(2).keep_going().outcome(|world| {
+        let window = Window::<u32>::allocate(world, 1).unwrap();
+        let result = window.lock_shared(1, |epoch| {
+            (0..1001).for_each(|value| epoch.put(&[value], 1, 0).and(epoch.flush()).unwrap());
+            world.barrier().ok();
+            if world.rank() == 1 {
+                // SAFETY: raising a signal touches no memory.
+                unsafe { libc::raise(libc::SIGKILL) };
+            }
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            epoch.put(&[0], 1, 0).and(epoch.flush())
+        });
+        println!("{:?}", result.unwrap_err().class());
+    });
+    assert!(outcome.output.contains("PeerLost"), "{}", outcome.output);
 }
 
 #[test]
