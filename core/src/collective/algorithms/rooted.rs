@@ -87,14 +87,14 @@ pub(in crate::collective) fn gather(
             }
             tree.ascend(plan, |ranks| relay.blocks(ranks));
             tree.end_small_ascent(plan);
+            if rank == root {
+                plan.copy(own, output.of(rank));
+            }
         }
         Route::Direct(tree) => {
             tree.into_iter().for_each(|tree| tree.check_length_before_ascent(plan, Variant::ONLY));
             gather_directly(plan, own, output, root);
         }
-    }
-    if rank == root && input.is_some() {
-        plan.copy(own, output.of(rank));
     }
 }
 
@@ -123,12 +123,13 @@ pub(in crate::collective) fn scatter(
     }
 }
 
-/// Moves all blocks but the root's own.
+/// The root copies its own block first, while the others are on their way.
 #[inline]
 pub(super) fn gather_directly(plan: &mut dyn Plan, own: Buffer, output: Blocks, root: usize) {
     if plan.place().rank != root {
         return plan.send(root, own);
     }
+    plan.copy(own, output.of(root));
     for_each_peer(plan, |plan, peer| plan.receive_or_start(peer, output.of(peer), Fit::AtMost));
 }
 

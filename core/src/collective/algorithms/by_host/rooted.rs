@@ -77,14 +77,14 @@ pub(in crate::collective) fn gather(
             for (_, slots) in tree.children().filter(|_| rank == root && !hosts.is_in_blocks()) {
                 unpack(plan, hosts, output, slots.clone(), relay.blocks(slots));
             }
+            if rank == root {
+                plan.copy(own, output.of(rank));
+            }
         }
         None => {
             tree.check_length_before_ascent(plan, Variant::ONLY);
             gather_directly(plan, own, output, root);
         }
-    }
-    if rank == root && input.is_some() {
-        plan.copy(own, output.of(rank));
     }
 }
 
