@@ -10,7 +10,7 @@ use super::message::{check, is_plain, receive, start};
 use super::packed::Packed;
 use crate::Result;
 use crate::completion::external::{Completer, Subrequests};
-use crate::completion::{Completion, wait_for};
+use crate::completion::{Completion, refused, wait_for};
 
 /// One side of an exchange: the region, the peer and the tag.
 pub type Side = (Region, i32, i32);
@@ -44,19 +44,22 @@ impl Exchange {
         Ok(Self { outgoing, incoming, copy: Some(copy) })
     }
 
-    /// Starts both sides, or neither.
+    /// Starts both sides, or neither. If it `is_awaited`, the caller will now poll for them.
     #[inline]
-    fn start_both(self, channel: &Channel) -> Result<Started> {
+    fn start_both(self, channel: &Channel, is_awaited: bool) -> Result<Started> {
         let Self { outgoing: (data, to, send_tag), incoming: (room, from, tag), copy } = self;
         check(channel, Kind::Send, to, send_tag)?;
         let receive = start(channel, Kind::Receive, room, from, tag)?;
-        let send = start(channel, Kind::Send, data, to, send_tag).inspect_err(|_| {
-            // SAFETY: the request was made just above.
-            unsafe {
-                channel.engine.withdraw(channel, receive, Ending::Cancelled);
-                wait_for(channel, receive);
-            }
-        })?;
+        let send = channel
+            .start_as(Kind::Send, data, (to, send_tag), is_awaited)
+            .map_err(refused)
+            .inspect_err(|_| {
+                // SAFETY: the request was made just above.
+                unsafe {
+                    channel.engine.withdraw(channel, receive, Ending::Cancelled);
+                    wait_for(channel, receive);
+                }
+            })?;
         Ok(Started { send, receive, _copy: copy })
     }
 
@@ -70,7 +73,7 @@ impl Exchange {
         {
             return receive(channel, self.incoming.0, self.incoming.1, self.incoming.2);
         }
-        self.start_both(channel).map_or_else(Completion::failed, |started| {
+        self.start_both(channel, true).map_or_else(Completion::failed, |started| {
             // SAFETY: both requests were made just above.
             unsafe { wait_for(channel, started.receive).and(wait_for(channel, started.send)) }
         })
@@ -79,7 +82,7 @@ impl Exchange {
     /// One request for both sides.
     pub fn start(self, channel: &Channel) -> Result<Handle> {
         Completer::launch(channel, |completer| {
-            let (engine, started) = (channel.engine, self.start_both(channel)?);
+            let (engine, started) = (channel.engine, self.start_both(channel, false)?);
             let handles = [started.send, started.receive];
             let joint = Arc::new(Joint { engine, completer, started: Mutex::default() });
             joint.completer.set_subrequests(&joint);

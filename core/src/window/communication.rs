@@ -20,8 +20,8 @@ use crate::completion::external::Completer;
 use crate::completion::wait_for;
 use crate::error::{Error, ErrorClass, Result};
 
-/// Within a host, a run of shorter puts and gets is faster in a batch than one at a time.
-const SINGLY_FROM: usize = DATA_LIMIT;
+/// Within a host, a run of puts and gets is faster in batches only if they can share them.
+const SINGLY_FROM: usize = DATA_LIMIT / 2;
 /// So many go singly all the same, since they cost less than the batch's round trip (row
 /// put-created/8).
 const SHORT_COPIES_PER_FLUSH: u32 = 3;
@@ -137,12 +137,7 @@ impl RawWindow {
         }
         let Some(guard) = self.member.hold_memory_of(member) else { return false };
         // SAFETY: the bytes lie in the target's part of the window, which the guard makes it keep.
-        let is_copied =
-            unsafe { self.channel.copy_within_host(direction, &local, (rank, address)) };
-        drop(guard);
-        // Otherwise the thread that stands by would take over, and be woken for each answer.
-        self.channel.engine.poll_among(self.channel.lanes());
-        is_copied
+        unsafe { self.channel.copy_within_host(direction, &local, (rank, address), guard) }
     }
 
     /// Only the target knows what it has attached. It judges each record as that comes, so an

@@ -111,10 +111,22 @@ fn a_job_without_rdma_does_not_watch_its_memory() {
 }
 
 #[test]
+fn ranks_that_only_wait_for_an_exchange_attach_only_past_a_mebibyte() {
+    let outcome = over_shm().env("SWATH_STATS", "yes").outcome(|world| {
+        for length in [1 << 17, (1 << 17) + 1] {
+            let (peer, mut received) = (1 - world.rank(), vec![0; length]);
+            world.send_receive((&numbers(length), peer, 0), (&mut received, peer, 0)).unwrap();
+            assert!(received == numbers(length));
+        }
+    });
+    assert_says(&outcome, &["shm_rendezvous_bytes=1048576 ", "shm_attach_bytes=1048584 "]);
+}
+
+#[test]
 fn statistics_count_each_message_on_its_route() {
     let outcome = over_shm().env("SWATH_STATS", "yes").outcome(send_both_sizes);
     let eager = "shm_eager_bytes=32 shm_eager_messages=1 ";
-    assert_says(&outcome, &["rank 0", "rank 1", eager, "shm_attach_bytes=800000"]);
+    assert_says(&outcome, &["rank 0", "rank 1", eager, "shm_rendezvous_bytes=800000"]);
     let outcome = over_tcp().env("SWATH_STATS", "1").outcome(send_both_sizes);
     assert_says(&outcome, &["network_eager_bytes=32 ", "dropped_frames=0"]);
     assert!(!outcome.output.contains(eager));

@@ -133,8 +133,9 @@ impl Channel {
         self.start_as(kind, region, (peer, tag), false)
     }
 
+    /// Either of those.
     #[inline(always)]
-    fn start_as(
+    pub fn start_as(
         &self,
         kind: Kind,
         region: Region,

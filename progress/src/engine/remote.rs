@@ -45,16 +45,17 @@ impl Channel {
         unsafe { self.lane.enter().expose_on_host(self.context, None) }
     }
 
-    /// Makes a put or get of a contiguous region, on a member of this host. False if it has to go
-    /// some other way. This runs no waker.
+    /// Makes a put or get of a contiguous region on a member of this host, and then polls. False if it
+    /// has to go some other way.
     ///
     /// # Safety
-    /// The member has exposed as many bytes at `address`.
+    /// The member has exposed as many bytes at `address`, and keeps them until `hold` is dropped.
     pub unsafe fn copy_within_host(
         &self,
         direction: Direction,
         region: &Region,
         (member, address): (u32, u64),
+        hold: impl Sized,
     ) -> bool {
         let own = region.as_contiguous().expect("the caller checked");
         let ends = Ends { own, peer: address, length: region.len() };
@@ -62,7 +63,14 @@ impl Channel {
         let mut guard = self.lane.enter();
         let State { receiver: Some(receiver), protocol } = guard.state() else { return false };
         // SAFETY: the caller's promise, and the region's maker vouched for our end.
-        unsafe { protocol.copy_within_host(receiver, target, direction, ends) }
+        let is_copied = unsafe { protocol.copy_within_host(receiver, target, direction, ends) };
+        // A waker may wait for the end of the hold.
+        drop(hold);
+        // Otherwise the thread that stands by would take over, and be woken for each answer.
+        self.lane.attend();
+        guard.poll_and_wake(None);
+        self.engine.poll_unattended(self.lanes());
+        is_copied
     }
 
     /// Starts a put or get of a contiguous region that is not empty. The request is cancelled if the

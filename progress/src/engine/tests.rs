@@ -190,7 +190,7 @@ fn copy(origin: &Channel, direction: Direction, own: &mut [u8], at: &AtomicU8) -
     // SAFETY: both ends are that long, and the copy is over when this returns.
     unsafe {
         let region = Region::contiguous(own.as_mut_ptr(), own.len());
-        origin.copy_within_host(direction, &region, (1, at.as_ptr().expose_provenance() as u64))
+        origin.copy_within_host(direction, &region, (1, at.as_ptr().expose_provenance() as u64), ())
     }
 }
 
@@ -200,7 +200,7 @@ fn delegated_bytes(origin: &Channel) -> u64 {
 
 #[test]
 fn a_put_that_its_origin_has_taken_back_is_never_made_by_its_target() {
-    for length in [1, 1024, 1 << 16] {
+    for length in [1, 1024, 1 << 15, 1 << 16] {
         let ([origin, target], memory) = window(length);
         assert!(copy(&origin, Direction::Put, &mut vec![1; length], &memory[0]));
         assert!(memory[..length].iter().all(|byte| byte.swap(2, Relaxed) == 1));
@@ -220,8 +220,9 @@ fn a_polling_target_makes_puts_and_gets_but_only_in_its_window() {
             target.engine.poll();
         }
     });
-    for (length, is_inside) in
-        [1, 40, 1024, 1 << 20].into_iter().flat_map(|it| [(it, true), (it, false)])
+    for (length, is_inside) in [1, 40, 1024, 1 << 15, (1 << 15) + 1, 1 << 20]
+        .into_iter()
+        .flat_map(|it| [(it, true), (it, false)])
     {
         let at = &memory[(1 << 20) - length + usize::from(!is_inside)];
         for direction in [Direction::Put, Direction::Get] {

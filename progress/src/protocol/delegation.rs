@@ -22,8 +22,8 @@ use super::peer::{Delegate, Route};
 use super::wire::{self, Malformed, control};
 use crate::matching::{Context, NONE};
 
-/// Up to this length, two frames cost less than a system call (row put-created/8).
-const LONGEST_IN_FRAME: usize = 1024;
+/// Up to this length, two copies through a ring cost less than one by a system call.
+const LONGEST_IN_FRAME: usize = 32 << 10;
 /// From this length, half of a copy takes longer than two frames and the start of a system call.
 const HALVED_FROM: usize = 16 << 10;
 /// How often the origin looks for the answer to a short copy. That takes about as long as the
@@ -38,6 +38,11 @@ const MOST_SKIPS: u8 = 64;
 struct Head {
     number: u32,
     length: u32,
+}
+
+/// Whether a copy is short. The two rings of a pair have one size, so origin and target agree.
+fn fits_frame(ring: &Sender, length: usize) -> bool {
+    length <= LONGEST_IN_FRAME.min(ring.payload_limit() - size_of::<Head>())
 }
 
 #[derive(Default)]
@@ -74,9 +79,11 @@ impl Protocol {
         direction: Direction,
         ends: Ends,
     ) -> bool {
+        let may_attach = self.peers.job.has_cross_memory;
+        let Some(ring) = self.peers.ring_to(peer) else { return false };
         let (own, other) = ends.split_at(match ends.length {
-            ..=LONGEST_IN_FRAME => 0,
-            length @ HALVED_FROM.. => length / 2,
+            length if fits_frame(ring, length) => 0,
+            length @ HALVED_FROM.. if may_attach && ring.cross_memory().is_allowed() => length / 2,
             length => length,
         });
         // SAFETY: the caller's promise, which holds for each part.
@@ -95,15 +102,11 @@ impl Protocol {
         is_copied
     }
 
-    fn ring_to(&mut self, peer: Rank) -> Option<&mut Sender> {
-        if let Route::Shared(ring) = &mut self.peers.get(peer).route { Some(ring) } else { None }
-    }
-
     /// # Safety
     /// Our end may be accessed in that direction, and so may the peer's.
     unsafe fn attach(&mut self, peer: Rank, direction: Direction, ends: Ends) -> bool {
         let may_attach = self.peers.job.has_cross_memory;
-        let ring = self.ring_to(peer).filter(|_| may_attach);
+        let ring = self.peers.ring_to(peer).filter(|_| may_attach);
         // SAFETY: the caller's promise.
         ring.is_some_and(|ring| unsafe { ring.cross_memory().copy_whole(direction, ends) })
     }
@@ -128,7 +131,7 @@ impl Protocol {
         else {
             return false;
         };
-        let (delegate, is_short) = (&mut peer.delegate, ends.length <= LONGEST_IN_FRAME);
+        let (delegate, is_short) = (&mut peer.delegate, fits_frame(ring, ends.length));
         let has_to_skip = delegate.skips > 0;
         delegate.skips -= u8::from(has_to_skip);
         if has_to_skip || delegate.is_unanswered || job.is_crowded || ring.is_receiver_asleep() {
@@ -144,11 +147,7 @@ impl Protocol {
             Direction::Put => (wire::DELEGATED_PUT, own.slice(0, ends.length), Region::EMPTY),
             Direction::Get => (wire::DELEGATED_GET, None, own.clone()),
         };
-        let body = match is_short {
-            true => body.unwrap_or_default(),
-            false if job.has_cross_memory && ring.cross_memory().is_allowed() => bytes_of(&address),
-            false => return false,
-        };
+        let body = if is_short { body.unwrap_or_default() } else { bytes_of(&address) };
         let fill = |payload: &mut [u8]| {
             let (start, rest) = payload.split_at_mut(size_of::<Head>());
             start.copy_from_slice(bytes_of(&head));
@@ -174,12 +173,16 @@ impl Protocol {
         };
         if !(0..looks).any(|_| is_answered(self)) {
             let number = self.peers.get(from).delegate.number;
-            if self.ring_to(from).is_none_or(|it| it.cross_memory().take_own_delegation(number)) {
+            if self
+                .peers
+                .ring_to(from)
+                .is_none_or(|it| it.cross_memory().take_own_delegation(number))
+            {
                 let Delegate { skips, next_skips, .. } = &mut self.peers.get(from).delegate;
                 (*skips, *next_skips) = (*next_skips, MOST_SKIPS.min(2 * *next_skips + 1));
             } else {
                 while !(0..LOOKS).any(|_| is_answered(self))
-                    && self.ring_to(from).is_some_and(|ring| !ring.is_receiver_dead())
+                    && self.peers.ring_to(from).is_some_and(|ring| !ring.is_receiver_dead())
                 {
                     std::thread::yield_now();
                     self.poll(None, None);
@@ -204,20 +207,20 @@ impl Protocol {
         });
         let (own, length) = (std::ptr::with_exposed_provenance_mut(address as usize), length as _);
         let answer = |is_done: bool| control(wire::DELEGATION_ANSWER, is_done.into(), 0);
-        let Some(ring) = self.ring_to(from) else { return Ok(()) };
+        let Some(ring) = self.peers.ring_to(from) else { return Ok(()) };
         // SAFETY: the region is used only if the bytes are exposed.
         let target = unsafe { Region::contiguous(own, length) };
         // The origin waits for whoever takes its delegation, so the answer must be able to leave now.
         let take = |ring: &mut Sender| {
             is_exposed && ring.reserve(0).is_some() && ring.cross_memory().take_delegation(number)
         };
-        let is_answered = match (direction, length) {
-            (Direction::Get, ..=LONGEST_IN_FRAME) => {
+        let is_answered = match (direction, fits_frame(ring, length)) {
+            (Direction::Get, true) => {
                 take(ring)
                     && (ring.send(answer(true), length, |into| target.read(0, into))
                         || ring.send(answer(false), 0, |_| {}))
             }
-            (Direction::Put, ..=LONGEST_IN_FRAME) => {
+            (Direction::Put, true) => {
                 (body.len() == length).then_some(()).ok_or(wire::WRONG_SIZE)?;
                 take(ring) && {
                     target.write(0, body);

@@ -91,6 +91,11 @@ impl Peers {
         self.by_rank.get_mut(rank as usize)?.as_deref_mut()
     }
 
+    /// `None` unless the peer is another process of this host.
+    pub(super) fn ring_to(&mut self, rank: Rank) -> Option<&mut Sender> {
+        if let Route::Shared(ring) = &mut self.get(rank).route { Some(ring) } else { None }
+    }
+
     pub(super) fn all(&self) -> impl Iterator<Item = &Peer> {
         self.known.iter().filter_map(|&rank| self.find(rank))
     }

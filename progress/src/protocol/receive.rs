@@ -109,13 +109,7 @@ impl Protocol {
     ) {
         let Self { peers, completions, sends, receives, .. } = self;
         if !matches!(peers.get(from).route, Route::Own) {
-            let is_sending = !sends.is_empty();
-            return receives.grant(
-                (peers, completions),
-                receive,
-                (from, envelope, rts),
-                is_sending,
-            );
+            return receives.grant((peers, completions), receive, (from, envelope, rts));
         }
         let region = &receive.operation().region;
         sends.copy_own((peers, completions), rts.transfer, region);

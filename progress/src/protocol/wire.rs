@@ -10,7 +10,7 @@ use swath_transport::net::RemoteKey;
 use crate::matching::Envelope;
 
 /// Changes whenever a frame, a packet or the layout of shared memory does.
-pub const WIRE_VERSION: u32 = 6;
+pub const WIRE_VERSION: u32 = 7;
 
 /// Words: the envelope. Payload: the whole message.
 pub(super) const EAGER: u8 = 1;

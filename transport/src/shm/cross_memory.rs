@@ -245,16 +245,13 @@ fn take_pieces(
 
 /// The piece that a value of [`Pieces::next`] names, if it is of the copy `number` and within the
 /// message. There is an even number of pieces, so that the two processes finish together.
-fn piece_at(next: u64, number: u32, Ends { own, peer, length }: Ends) -> Option<Ends> {
+fn piece_at(next: u64, number: u32, ends: Ends) -> Option<Ends> {
+    let length = ends.length;
     let piece = match CrossMemory::has_several_pieces(length) {
         true => length.div_ceil(2 * length.div_ceil(2 * MOST_PIECE)),
         false => length,
     };
     let offset = (next as u32 as usize).checked_mul(piece).filter(|&offset| offset < length)?;
-    let (own, peer) = (own.wrapping_add(offset), peer.wrapping_add(offset as u64));
-    (next >> 32 == u64::from(number)).then_some(Ends {
-        own,
-        peer,
-        length: piece.min(length - offset),
-    })
+    let (_, rest) = ends.split_at(offset);
+    (next >> 32 == u64::from(number)).then_some(Ends { length: piece.min(rest.length), ..rest })
 }

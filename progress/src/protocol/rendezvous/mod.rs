@@ -14,7 +14,6 @@ pub(super) use self::receive::{Receives, send_fin};
 pub(super) use self::send::Sends;
 use super::completions::Completions;
 use super::endpoint::Endpoint;
-use super::peer::Route;
 use super::peers::Peers;
 use crate::request::Active;
 
@@ -35,7 +34,7 @@ fn rdma_memory(endpoint: &Endpoint, request: &Active, length: usize) -> Option<M
 /// The start of a request's buffer, if its first `length` bytes are worth cross-memory attach with
 /// `peer`: contiguous, and many.
 fn attachable(peers: &mut Peers, peer: Rank, request: &Active, length: usize) -> Option<*mut u8> {
-    let is_shared = peers.job.has_cross_memory && matches!(peers.get(peer).route, Route::Shared(_));
+    let is_shared = peers.job.has_cross_memory && peers.ring_to(peer).is_some();
     request.operation().region.as_contiguous().filter(|_| is_shared && length >= ATTACH_FROM)
 }
 

@@ -25,9 +25,9 @@ use crate::protocol::peers::Peers;
 use crate::protocol::wire::{self, Malformed, Rts, control};
 use crate::request::{Active, Ending, Outcome};
 
-/// While both ranks have nothing else to do, a shorter message is faster through a ring than by
-/// cross-memory attach, because it stays in the caches.
-const IDLE_ATTACH_FROM: usize = 512 << 10;
+/// If its sender has nothing else to do, a message of up to this length is faster through a ring. It
+/// stays in the caches, and cross-memory attach spends longer on pinning its pages than on the copy.
+const LONGEST_IDLE_COPY: usize = 1 << 20;
 
 #[derive(Default)]
 pub(crate) struct Receives {
@@ -70,12 +70,11 @@ impl Transfer {
 
     /// Copies, by cross-memory attach, the part that the sender does not take on. `None` if the
     /// message cannot be copied so, or is better sent through the ring.
-    fn attach(&self, peers: &mut Peers, number: u32, is_sending: bool) -> Option<Part> {
+    fn attach(&self, peers: &mut Peers, number: u32) -> Option<Part> {
         let (peer, length) = (self.rts.remote_key.address, self.wanted);
-        let is_any_busy = is_sending || self.rts.is_idle == 0;
-        (is_any_busy || length >= IDLE_ATTACH_FROM).then_some(())?;
+        (self.rts.is_idle == 0 || length > LONGEST_IDLE_COPY).then_some(())?;
         let own = attachable(peers, self.from, &self.request, length)?;
-        let Route::Shared(ring) = &mut peers.get(self.from).route else { return None };
+        let ring = peers.ring_to(self.from)?;
         (self.rts.is_readable != 0 && ring.cross_memory().is_allowed()).then_some(())?;
         let copy = ring.cross_memory().begin();
         if CrossMemory::has_several_pieces(length) {
@@ -109,14 +108,13 @@ impl Receives {
         self.transfers.is_empty()
     }
 
-    /// `request` has matched an RTS. If this rank `is_sending`, it has a rendezvous of its own.
+    /// `request` has matched an RTS.
     #[inline(never)]
     pub(crate) fn grant(
         &mut self,
         (peers, done): Parts<'_>,
         request: Active,
         (from, envelope, rts): (Rank, Envelope, Rts),
-        is_sending: bool,
     ) {
         let room = request.operation().region.len();
         let (wanted, outcome) =
@@ -137,7 +135,7 @@ impl Receives {
             return peers.end_flush(from, has_started);
         }
         let transfer = &mut self.transfers[number as usize];
-        match transfer.attach(peers, number, is_sending) {
+        match transfer.attach(peers, number) {
             Some(part) if part.length < wanted => {
                 transfer.state = State::BeingWritten { has_our_part: part.is_copied }
             }

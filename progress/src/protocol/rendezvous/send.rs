@@ -169,7 +169,7 @@ impl Sends {
             (&self.unanswered(from, (transfers >> 32) as u32)?.request, length as usize);
         let own = attachable(peers, from, request, length)
             .filter(|_| length <= request.operation().region.len());
-        let (Some(own), Route::Shared(sender)) = (own, &mut peers.get(from).route) else {
+        let Some((own, sender)) = own.zip(peers.ring_to(from)) else {
             return Err("it asks for a copy that the message does not allow");
         };
         // If our answer had to wait for room, the receiver would depend on our next call.
