@@ -52,7 +52,9 @@ fn a_stopped_receiver_under_a_flood_is_not_taken_for_dead() {
     let stats = job(impatient(3), |world| {
         let (rank, mut process) = (world.rank(), [std::process::id() as i32]);
         if rank == 1 {
-            [2, 0].into_iter().for_each(|to| world.send(&process, to, 0).unwrap());
+            // Rank 2 can probe only over a connection that stands before this rank is stopped.
+            world.send_synchronous(&process, 2, 0).unwrap();
+            world.send(&process, 0, 0).unwrap();
             for seed in 0..MESSAGES {
                 let mut message = [0_u8; 1000];
                 world.receive(&mut message, 0, 1).unwrap();
