@@ -245,7 +245,9 @@ static void two_origins_copy_to_each_other(int flavor) {
     static const int counts[] = {1, 8, 9, 900, 1100, 8192, 8193, WORDS};
     make(flavor);
     MPI_Win_lock_all(0, window);
-    for (int round = 0; round < 600; round++) {
+    /* An emulated processor has time for only the first rounds. */
+    double end = MPI_Wtime() + 2;
+    for (int round = 0; round < 600 || (round < 2000 && MPI_Wtime() < end); round++) {
         int count = counts[(round / 5 + rank) % 8];
         out[0] = out[count / 2] = out[count - 1] = round, memset(in, -1, count * sizeof *in);
         OK(MPI_Put(out, count, MPI_INT, next, at(next, 0), count, MPI_INT, window)), OK(MPI_Win_flush(next, window));
