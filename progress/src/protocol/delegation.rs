@@ -79,11 +79,10 @@ impl Protocol {
         direction: Direction,
         ends: Ends,
     ) -> bool {
-        let may_attach = self.peers.job.has_cross_memory;
         let Some(ring) = self.peers.ring_to(peer) else { return false };
         let (own, other) = ends.split_at(match ends.length {
             length if fits_frame(ring, length) => 0,
-            length @ HALVED_FROM.. if may_attach && ring.cross_memory().is_allowed() => length / 2,
+            length @ HALVED_FROM.. if self.peers.can_attach_to(peer) => length / 2,
             length => length,
         });
         // SAFETY: the caller's promise, which holds for each part.
@@ -105,8 +104,7 @@ impl Protocol {
     /// # Safety
     /// Our end may be accessed in that direction, and so may the peer's.
     unsafe fn attach(&mut self, peer: Rank, direction: Direction, ends: Ends) -> bool {
-        let may_attach = self.peers.job.has_cross_memory;
-        let ring = self.peers.ring_to(peer).filter(|_| may_attach);
+        let ring = self.peers.attachable_ring_to(peer);
         // SAFETY: the caller's promise.
         ring.is_some_and(|ring| unsafe { ring.cross_memory().copy_whole(direction, ends) })
     }

@@ -96,6 +96,17 @@ impl Peers {
         if let Route::Shared(ring) = &mut self.get(rank).route { Some(ring) } else { None }
     }
 
+    /// `None` too if cross-memory attach is switched off.
+    pub(super) fn attachable_ring_to(&mut self, rank: Rank) -> Option<&mut Sender> {
+        self.job.has_cross_memory.then_some(())?;
+        self.ring_to(rank)
+    }
+
+    /// Whether the kernel allows it as well. The peer must have joined the host.
+    pub(super) fn can_attach_to(&mut self, rank: Rank) -> bool {
+        self.attachable_ring_to(rank).is_some_and(|ring| ring.cross_memory().is_allowed())
+    }
+
     pub(super) fn all(&self) -> impl Iterator<Item = &Peer> {
         self.known.iter().filter_map(|&rank| self.find(rank))
     }

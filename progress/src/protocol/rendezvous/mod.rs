@@ -34,7 +34,7 @@ fn rdma_memory(endpoint: &Endpoint, request: &Active, length: usize) -> Option<M
 /// The start of a request's buffer, if its first `length` bytes are worth cross-memory attach with
 /// `peer`: contiguous, and many.
 fn attachable(peers: &mut Peers, peer: Rank, request: &Active, length: usize) -> Option<*mut u8> {
-    let is_shared = peers.job.has_cross_memory && peers.ring_to(peer).is_some();
+    let is_shared = peers.attachable_ring_to(peer).is_some();
     request.operation().region.as_contiguous().filter(|_| is_shared && length >= ATTACH_FROM)
 }
 

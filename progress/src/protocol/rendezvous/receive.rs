@@ -74,8 +74,8 @@ impl Transfer {
         let (peer, length) = (self.rts.remote_key.address, self.wanted);
         (self.rts.is_idle == 0 || length > LONGEST_IDLE_COPY).then_some(())?;
         let own = attachable(peers, self.from, &self.request, length)?;
+        (self.rts.is_readable != 0 && peers.can_attach_to(self.from)).then_some(())?;
         let ring = peers.ring_to(self.from)?;
-        (self.rts.is_readable != 0 && ring.cross_memory().is_allowed()).then_some(())?;
         let copy = ring.cross_memory().begin();
         if CrossMemory::has_several_pieces(length) {
             // With no room for this frame, we copy everything ourselves.
