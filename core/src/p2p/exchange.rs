@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 
-use swath_progress::{Channel, Ending, Engine, Handle, Kind, PROC_NULL, Region};
+use swath_progress::{Channel, Ending, Engine, Handle, Kind, PROC_NULL, Refusal, Region};
 
 use super::message::{check, is_plain, receive, start};
 use super::packed::Packed;
@@ -44,14 +44,17 @@ impl Exchange {
         Ok(Self { outgoing, incoming, copy: Some(copy) })
     }
 
-    /// Starts both sides, or neither. If it `is_awaited`, the caller will now poll for them.
+    /// Starts both sides, or neither. `start_send` is [`Channel::start`] or its nonblocking form.
     #[inline]
-    fn start_both(self, channel: &Channel, is_awaited: bool) -> Result<Started> {
+    fn start_both(
+        self,
+        channel: &Channel,
+        start_send: impl FnOnce(&Channel, Kind, Region, i32, i32) -> Result<Handle, Refusal>,
+    ) -> Result<Started> {
         let Self { outgoing: (data, to, send_tag), incoming: (room, from, tag), copy } = self;
         check(channel, Kind::Send, to, send_tag)?;
         let receive = start(channel, Kind::Receive, room, from, tag)?;
-        let send = channel
-            .start_as(Kind::Send, data, (to, send_tag), is_awaited)
+        let send = start_send(channel, Kind::Send, data, to, send_tag)
             .map_err(refused)
             .inspect_err(|_| {
                 // SAFETY: the request was made just above.
@@ -73,7 +76,7 @@ impl Exchange {
         {
             return receive(channel, self.incoming.0, self.incoming.1, self.incoming.2);
         }
-        self.start_both(channel, true).map_or_else(Completion::failed, |started| {
+        self.start_both(channel, Channel::start).map_or_else(Completion::failed, |started| {
             // SAFETY: both requests were made just above.
             unsafe { wait_for(channel, started.receive).and(wait_for(channel, started.send)) }
         })
@@ -82,7 +85,8 @@ impl Exchange {
     /// One request for both sides.
     pub fn start(self, channel: &Channel) -> Result<Handle> {
         Completer::launch(channel, |completer| {
-            let (engine, started) = (channel.engine, self.start_both(channel, false)?);
+            let started = self.start_both(channel, Channel::start_nonblocking)?;
+            let engine = channel.engine;
             let handles = [started.send, started.receive];
             let joint = Arc::new(Joint { engine, completer, started: Mutex::default() });
             joint.completer.set_subrequests(&joint);

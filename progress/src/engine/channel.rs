@@ -133,9 +133,8 @@ impl Channel {
         self.start_as(kind, region, (peer, tag), false)
     }
 
-    /// Either of those.
     #[inline(always)]
-    pub fn start_as(
+    fn start_as(
         &self,
         kind: Kind,
         region: Region,
