@@ -121,24 +121,11 @@ impl TypeClass {
 
 impl Basic {
     /// The number of bytes that one packs to.
-    #[inline]
     pub const fn size(self) -> usize {
-        const SIZES: [u8; Basic::ALL.len()] = {
-            let (mut sizes, mut index) = ([0; Basic::ALL.len()], 0);
-            while index < sizes.len() {
-                sizes[index] = Basic::ALL[index].size_of_parts() as u8;
-                index += 1;
-            }
-            sizes
-        };
-        SIZES[self as usize] as usize
-    }
-
-    const fn size_of_parts(self) -> usize {
         match self.form() {
             Form::Scalar(size) => size,
-            Form::Complex(part) => 2 * part.size_of_parts(),
-            Form::Pair(value, location) => value.size_of_parts() + location.size_of_parts(),
+            Form::Complex(part) => 2 * part.size(),
+            Form::Pair(value, location) => value.size() + location.size(),
         }
     }
 
