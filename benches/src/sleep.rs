@@ -13,7 +13,8 @@ use crate::{Figure, Result};
 /// Not a multiple of the 100 ms at which a sleeping rank checks for failures. The message would
 /// otherwise come just as the rank is awake anyway.
 const WAIT: Duration = Duration::from_millis(2050);
-const WAITS: usize = 11;
+/// Single delays differ by half, and the target's margin is smaller than that.
+const WAITS: usize = 41;
 
 /// A loopback connection between the two ranks.
 fn bare_socket(world: &Communicator) -> Result<TcpStream> {
