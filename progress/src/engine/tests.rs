@@ -15,7 +15,12 @@ const MESSAGES: usize = 100;
 
 /// Two ranks in this process, joined by shared memory.
 fn engines() -> [&'static Engine; 2] {
-    let engines = engines_on_one_host(2, 1 << 16, crate::EAGER_BUDGET).unwrap();
+    engines_among(2)
+}
+
+/// The first two of a host's `ranks`. Rings shrink as a host fills.
+fn engines_among(ranks: u32) -> [&'static Engine; 2] {
+    let engines = engines_on_one_host(ranks, 1 << 16, crate::EAGER_BUDGET).unwrap();
     [engines[0], engines[1]]
 }
 
@@ -177,8 +182,8 @@ fn a_receive_does_not_end_before_its_sender_can_learn_of_it() {
 }
 
 /// An origin, and a target that has exposed `length` bytes, which are never freed.
-fn window(length: usize) -> ([Channel; 2], &'static [AtomicU8]) {
-    let [origin, target] = engines().map(|engine| channel(engine, 0));
+fn window(ranks: u32, length: usize) -> ([Channel; 2], &'static [AtomicU8]) {
+    let [origin, target] = engines_among(ranks).map(|engine| channel(engine, 0));
     let memory = Vec::from_iter((0..2 * length).map(|_| AtomicU8::new(0))).leak();
     let start = memory.as_ptr().expose_provenance() as u64;
     // SAFETY: the bytes are atomics, and are leaked.
@@ -201,7 +206,7 @@ fn delegated_bytes(origin: &Channel) -> u64 {
 #[test]
 fn a_put_that_its_origin_has_taken_back_is_never_made_by_its_target() {
     for length in [1, 1024, 1 << 15, 1 << 16] {
-        let ([origin, target], memory) = window(length);
+        let ([origin, target], memory) = window(2, length);
         assert!(copy(&origin, Direction::Put, &mut vec![1; length], &memory[0]));
         assert!(memory[..length].iter().all(|byte| byte.swap(2, Relaxed) == 1));
         assert!(target.engine.poll() && origin.engine.poll());
@@ -212,7 +217,18 @@ fn a_put_that_its_origin_has_taken_back_is_never_made_by_its_target() {
 
 #[test]
 fn a_polling_target_makes_puts_and_gets_but_only_in_its_window() {
-    let ([origin, target], memory) = window(1 << 20);
+    copy_with_a_polling_target(2, &[1, 40, 1024, 1 << 15, (1 << 15) + 1, 1 << 20]);
+}
+
+#[test]
+fn a_polling_target_helps_on_the_small_rings_of_a_full_host_too() {
+    copy_with_a_polling_target(17, &[(1 << 14) - 8, 1 << 14, 1 << 15]);
+    copy_with_a_polling_target(65, &[(1 << 12) - 8, 1 << 14, 1 << 15]);
+}
+
+/// Puts and gets each length until the target has helped, and again past the end of its window.
+fn copy_with_a_polling_target(ranks: u32, lengths: &[usize]) {
+    let ([origin, target], memory) = window(ranks, 1 << 20);
     let is_over = Arc::new(AtomicU8::new(0));
     let flag = is_over.clone();
     let poller = thread::spawn(move || {
@@ -220,10 +236,7 @@ fn a_polling_target_makes_puts_and_gets_but_only_in_its_window() {
             target.engine.poll();
         }
     });
-    for (length, is_inside) in [1, 40, 1024, 1 << 15, (1 << 15) + 1, 1 << 20]
-        .into_iter()
-        .flat_map(|it| [(it, true), (it, false)])
-    {
+    for (length, is_inside) in lengths.iter().flat_map(|&it| [(it, true), (it, false)]) {
         let at = &memory[(1 << 20) - length + usize::from(!is_inside)];
         for direction in [Direction::Put, Direction::Get] {
             let (mut round, mut delegated) = (0_u32, 0);
