@@ -13,6 +13,7 @@
 #define WORLD MPI_COMM_WORLD
 #define CHECK(holds) ((holds) ? (void)0 : fail(__LINE__, #holds))
 #define CASE(body, ranks) {#body, body, 0, ranks, 0, 0}
+#define THREADED_CASE(body, ranks) {#body, body, 0, ranks, 0, 1}
 #define RUN_CASES(cases) \
     int main(int argc, char **argv) { return run_cases(argc, argv, cases, sizeof cases / sizeof *cases); }
 

@@ -1,10 +1,11 @@
-/* Large messages within a host, with cross-memory attach allowed and refused. */
+/* Large messages and puts within a host, with cross-memory attach allowed and refused. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <stddef.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -35,16 +36,18 @@ static void exchange_every_length(void) {
         }
 }
 
-static void refuse(int call) {
+static void answer_with(unsigned action, int call) {
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, action),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
     struct sock_fprog program = {sizeof filter / sizeof *filter, filter};
     CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program));
 }
+
+static void refuse(int call) { answer_with(SECCOMP_RET_ERRNO | EPERM, call); }
 
 static void a_refusal_from_the_start_loses_nothing(int _) {
     refuse(SYS_process_vm_readv);
@@ -83,10 +86,72 @@ static void a_large_message_arrives_while_its_sender_computes(int _) {
     CHECK(!memcmp(in, out, LONGEST) && !kill(other, SIGUSR1));
 }
 
+/* `main` has switched it off on rank 1, which polls while rank 0 copies. */
+static void a_rank_with_attach_switched_off_never_tries_it(int _) {
+    MPI_Win window;
+    for (int call = 0; rank == 1 && call < 2; call++)
+        answer_with(SECCOMP_RET_KILL_PROCESS, call ? SYS_process_vm_readv : SYS_process_vm_writev);
+    exchange_every_length();
+    MPI_Win_create(in, LONGEST, 1, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_lock_all(0, window);
+    for (int round = 0; rank == 0 && round < 50; round++) {
+        fill(LONGEST, round);
+        MPI_Put(out, LONGEST, MPI_BYTE, 1, 0, LONGEST, MPI_BYTE, window), MPI_Win_flush(1, window);
+        MPI_Get(in, LONGEST, MPI_BYTE, 1, 0, LONGEST, MPI_BYTE, window), MPI_Win_flush(1, window);
+        CHECK(!memcmp(in, out, LONGEST));
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Request request;
+    MPI_Ibarrier(WORLD, &request);
+    for (int is_over = 0; !is_over;) MPI_Test(&request, &is_over, MPI_STATUS_IGNORE);
+    MPI_Win_free(&window);
+}
+
+/* Makes this rank treat the other as lost, by failing to map the rings of an unused lane. */
+static void lose_the_other_rank(MPI_Comm *unused, int count) {
+    struct rlimit usual, tight;
+    getrlimit(RLIMIT_AS, &usual), tight = usual, tight.rlim_cur = 0;
+    setrlimit(RLIMIT_AS, &tight);
+    while (count && MPI_Send(NULL, 0, MPI_BYTE, !rank, 0, unused[count - 1]) == MPI_SUCCESS) count--;
+    setrlimit(RLIMIT_AS, &usual);
+    CHECK(count);
+}
+
+static void a_failed_free_waits_for_the_put_of_a_lost_rank_that_lives(int _) {
+    enum { LENGTH = 128 << 20, STEP = 1 << 16, LANES = 8 };
+    volatile char *memory = calloc(LENGTH, 1);
+    MPI_Comm unused[LANES];
+    MPI_Win window;
+    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
+    for (int lane = 0; lane < LANES; lane++) MPI_Comm_dup(WORLD, &unused[lane]);
+    if (rank == 1) memset((char *)memory, 1, LENGTH);
+    MPI_Win_create((char *)memory, LENGTH, 1, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
+    if (rank == 1) {
+        /* A target that has gone to sleep is not asked to help. */
+        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window), usleep(100000);
+        MPI_Put((char *)memory, LENGTH, MPI_BYTE, 0, 0, LENGTH, MPI_BYTE, window), MPI_Win_unlock(0, window);
+        return;
+    }
+    while (!memory[STEP]) continue;
+    lose_the_other_rank(unused, LANES);
+    CHECK(class_of(MPI_Win_free(&window)) == MPI_ERR_PROC_ABORTED);
+    for (int at = LENGTH - 1; at > 0; at -= STEP) memory[at] = 2;
+    usleep(300000);
+    for (int at = LENGTH - 1; at > 0; at -= STEP) CHECK(memory[at] == 2);
+}
+
 static const struct test_case cases[] = {
     CASE(a_refusal_from_the_start_loses_nothing, 2),
     CASE(a_later_refusal_of_reads_loses_nothing, 2),
     CASE(a_later_refusal_of_writes_loses_nothing, 2),
     CASE(a_large_message_arrives_while_its_sender_computes, 2),
+    CASE(a_rank_with_attach_switched_off_never_tries_it, 2),
+    THREADED_CASE(a_failed_free_waits_for_the_put_of_a_lost_rank_that_lives, 2),
 };
-RUN_CASES(cases)
+
+int main(int argc, char **argv) {
+    /* The start of MPI reads the settings, and comes before a case. */
+    if (argc == 2 && strstr(argv[1], "switched_off") && atoi(getenv("PMI_RANK")) == 1) setenv("SWATH_CROSS_MEMORY", "off", 1);
+    return run_cases(argc, argv, cases, sizeof cases / sizeof *cases);
+}

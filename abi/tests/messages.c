@@ -244,7 +244,7 @@ static const struct test_case cases[] = {
     CASE(a_request_outlives_its_datatype_and_communicator, 2),
     CASE(get_status_frees_nothing, 1),
     CASE(waitany_takes_turns_from_the_first_in_each_list, 1),
-    {"another_thread_completes_a_generalized_request", another_thread_completes_a_generalized_request, 0, 1, 0, 1},
+    THREADED_CASE(another_thread_completes_a_generalized_request, 1),
     CASE(a_queue_returns_each_context_once, 2),
     CASE(a_queue_reports_errors_as_waitsome_does, 1),
     CASE(a_request_in_a_queue_is_refused_elsewhere, 1),

@@ -137,7 +137,7 @@ impl Member {
         for (position, &rank) in self.segment.members().iter().enumerate() {
             let (count, mut backoff) =
                 (&self.segment.unlocked_accesses(position)[kind as usize], Backoff::default());
-            while count.load(SeqCst) != 0 && self.engine.departures.of(rank).is_none() {
+            while count.load(SeqCst) != 0 && !self.engine.has_ended(rank) {
                 if backoff.pause() {
                     self.engine.check_failures();
                 }

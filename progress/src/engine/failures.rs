@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
+use swath_transport::Rank;
 
 use super::Engine;
 use crate::lane::Lane;
@@ -57,6 +58,13 @@ impl Engine {
             );
             self.credit_warning.call_once(|| self.job.services.warn(&warning));
         }
+    }
+
+    /// Whether `rank` has departed and can no longer reach this rank's memory. One that counts as
+    /// lost may still be running on this host.
+    pub fn has_ended(&self, rank: Rank) -> bool {
+        self.departures.of(rank).is_some()
+            && !self.job.host.as_ref().is_some_and(|host| host.is_running(rank))
     }
 
     /// Acts on departures at once.

@@ -227,13 +227,15 @@ impl Protocol {
             }
             _ => {
                 let peer = try_pod_read_unaligned(body).or(Err(wire::WRONG_SIZE))?;
-                take(ring) && {
-                    let ends = Ends { own, peer, length };
-                    // SAFETY: our end is exposed, and the origin keeps its own until it has an answer.
-                    let is_done =
-                        unsafe { ring.cross_memory().copy_whole(direction.reverse(), ends) };
-                    ring.send(answer(is_done), 0, |_| {})
-                }
+                let ends = Ends { own, peer, length };
+                self.peers.attachable_ring_to(from).is_some_and(|ring| {
+                    take(ring) && {
+                        // SAFETY: our end is exposed, and the origin keeps its own until the answer.
+                        let is_done =
+                            unsafe { ring.cross_memory().copy_whole(direction.reverse(), ends) };
+                        ring.send(answer(is_done), 0, |_| {})
+                    }
+                })
             }
         };
         if !is_answered {
