@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <stddef.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -107,47 +106,12 @@ static void a_rank_with_attach_switched_off_never_tries_it(int _) {
     MPI_Win_free(&window);
 }
 
-/* Makes this rank treat the other as lost, by failing to map the rings of an unused lane. */
-static void lose_the_other_rank(MPI_Comm *unused, int count) {
-    struct rlimit usual, tight;
-    getrlimit(RLIMIT_AS, &usual), tight = usual, tight.rlim_cur = 0;
-    setrlimit(RLIMIT_AS, &tight);
-    while (count && MPI_Send(NULL, 0, MPI_BYTE, !rank, 0, unused[count - 1]) == MPI_SUCCESS) count--;
-    setrlimit(RLIMIT_AS, &usual);
-    CHECK(count);
-}
-
-static void a_failed_free_waits_for_the_put_of_a_lost_rank_that_lives(int _) {
-    enum { LENGTH = 128 << 20, STEP = 1 << 16, LANES = 8 };
-    volatile char *memory = calloc(LENGTH, 1);
-    MPI_Comm unused[LANES];
-    MPI_Win window;
-    MPI_Comm_set_errhandler(WORLD, MPI_ERRORS_RETURN);
-    for (int lane = 0; lane < LANES; lane++) MPI_Comm_dup(WORLD, &unused[lane]);
-    if (rank == 1) memset((char *)memory, 1, LENGTH);
-    MPI_Win_create((char *)memory, LENGTH, 1, MPI_INFO_NULL, WORLD, &window);
-    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
-    if (rank == 1) {
-        /* A target that has gone to sleep is not asked to help. */
-        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, window), usleep(100000);
-        MPI_Put((char *)memory, LENGTH, MPI_BYTE, 0, 0, LENGTH, MPI_BYTE, window), MPI_Win_unlock(0, window);
-        return;
-    }
-    while (!memory[STEP]) continue;
-    lose_the_other_rank(unused, LANES);
-    CHECK(class_of(MPI_Win_free(&window)) == MPI_ERR_PROC_ABORTED);
-    for (int at = LENGTH - 1; at > 0; at -= STEP) memory[at] = 2;
-    usleep(300000);
-    for (int at = LENGTH - 1; at > 0; at -= STEP) CHECK(memory[at] == 2);
-}
-
 static const struct test_case cases[] = {
     CASE(a_refusal_from_the_start_loses_nothing, 2),
     CASE(a_later_refusal_of_reads_loses_nothing, 2),
     CASE(a_later_refusal_of_writes_loses_nothing, 2),
     CASE(a_large_message_arrives_while_its_sender_computes, 2),
     CASE(a_rank_with_attach_switched_off_never_tries_it, 2),
-    THREADED_CASE(a_failed_free_waits_for_the_put_of_a_lost_rank_that_lives, 2),
 };
 
 int main(int argc, char **argv) {

@@ -44,7 +44,8 @@ impl Exchange {
         Ok(Self { outgoing, incoming, copy: Some(copy) })
     }
 
-    /// Starts both sides, or neither. `start_send` is [`Channel::start`] or its nonblocking form.
+    /// `start_send` is [`Channel::start`] or its nonblocking form. If that is refused, the receive
+    /// is cancelled, unless it has matched already.
     #[inline]
     fn start_both(
         self,

@@ -178,11 +178,11 @@ impl Segment {
         Lock { head: &self.locks(member).window, claims, locker }
     }
 
-    /// Ends the claims of the members that have departed.
+    /// Ends the claims of the members that have ended.
     #[cold]
     pub(super) fn drop_lost_claims(&self, lock: Lock) {
         for claimant in 0..self.members.len() {
-            if lock.locker.has_departed(claimant) {
+            if lock.locker.has_ended(claimant) {
                 lock.release(claimant);
             }
         }

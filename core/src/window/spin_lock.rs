@@ -1,5 +1,5 @@
 //! A lock for short work, in memory that processes share. It names its holder, so that the others
-//! can take it from one that is lost.
+//! can take it from one that has ended.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -21,8 +21,8 @@ pub(super) struct Locker<'a> {
 }
 
 impl Locker<'_> {
-    pub(super) fn has_departed(self, position: usize) -> bool {
-        self.engine.departures.of(self.members[position]).is_some()
+    pub(super) fn has_ended(self, position: usize) -> bool {
+        self.engine.has_ended(self.members[position])
     }
 }
 
@@ -69,7 +69,7 @@ impl SpinLock {
             if is_tick {
                 locker.engine.check_failures();
             }
-            let is_void = |who| who == FREE || is_tick && locker.has_departed(who as usize - 1);
+            let is_void = |who| who == FREE || is_tick && locker.has_ended(who as usize - 1);
             let (holder, next) = (self.holder.load(Relaxed), self.next.load(Relaxed));
             let may_take = next == own || is_void(next);
             if may_take && is_void(holder) && self.take_from(holder, locker) {

@@ -60,7 +60,7 @@ impl Engine {
         }
     }
 
-    /// Whether `rank` has departed and can no longer reach this rank's memory. One that counts as
+    /// Whether `rank` has departed and can no longer reach this host's memory. One that counts as
     /// lost may still be running on this host.
     pub fn has_ended(&self, rank: Rank) -> bool {
         self.departures.of(rank).is_some()
@@ -71,6 +71,10 @@ impl Engine {
     pub fn learn(&self, departures: Vec<Departure>) {
         let new: Vec<_> =
             departures.into_iter().filter_map(|it| self.departures.record(it)).collect();
+        // A lost rank that still runs must not trust what it reads from a buffer that we hand back.
+        for lost in new.iter().filter(|it| it.loss.is_some()) {
+            self.job.host.iter().for_each(|host| host.give_up_on(lost.rank));
+        }
         self.tell_lanes(&new);
     }
 

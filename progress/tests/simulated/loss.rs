@@ -100,3 +100,28 @@ fn a_failed_send_is_enough_to_lose_a_peer_with_its_cause() {
     assert!(departure.loss.unwrap().contains("link is cut"));
     assert_eq!(job.simulation().network.registrations(), 0);
 }
+
+#[test]
+fn a_buffer_that_its_sender_has_back_is_not_received_by_a_rank_that_counts_as_lost() {
+    let (job, length) = (Job::on_one_host(EAGER_BUDGET), 2 << 20);
+    let mut send = job.send(0, VICTIM, 0, Memory::message(1, length));
+    job.settle();
+    lose(&job, 0, VICTIM);
+    assert_eq!(send.ending(), Some(LOST));
+    let mut receive = job.receive(VICTIM, 0, 0, length);
+    job.settle();
+    lose(&job, VICTIM, 0);
+    assert_eq!(receive.ending(), Some(Ending::Lost(0)));
+}
+
+#[test]
+fn a_send_whose_cancel_came_too_late_fails_when_its_receiver_is_lost() {
+    let (job, length) = (Job::on_one_host(EAGER_BUDGET), 4 << 20);
+    let mut send = job.send(0, VICTIM, 0, Memory::blank(length, true));
+    job.settle();
+    let _receive = job.receive(VICTIM, 0, 0, length);
+    job.engine(VICTIM).poll();
+    send.cancel();
+    lose(&job, 0, VICTIM);
+    assert_eq!(send.ending(), Some(LOST));
+}

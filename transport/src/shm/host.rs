@@ -301,9 +301,11 @@ impl Host {
             .collect()
     }
 
-    /// Whether `rank` is another member, whose process has not ended. This takes a system call.
+    /// Whether `rank` is another member that has neither left nor died. This takes a system call.
     pub fn is_running(&self, rank: Rank) -> bool {
-        self.position_of(rank).is_some_and(|position| !self.is_unlocked(position))
+        self.position_of(rank).is_some_and(|position| {
+            self.member(position).fate.load(Acquire) == PRESENT && !self.is_unlocked(position)
+        })
     }
 
     pub(super) fn is_unlocked(&self, position: usize) -> bool {

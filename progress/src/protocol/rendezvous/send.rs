@@ -260,9 +260,12 @@ impl Sends {
         let ended: Vec<_> = (self.transfers.iter())
             .filter(|(_, it)| it.to == to)
             .filter(|(_, it)| is_lost || it.cleared.is_some() || it.cancelled_as.is_some())
-            .map(|(number, it)| (number as u32, it.cancelled_as.unwrap_or(Ending::Lost(to))))
+            // A CTS shows that a cancel came too late.
+            .map(|(number, it)| (number as u32, it.cancelled_as.filter(|_| it.cleared.is_none())))
             .collect();
-        ended.into_iter().for_each(|(number, ending)| self.end((peers, done), number, ending));
+        for (number, cancelled_as) in ended {
+            self.end((peers, done), number, cancelled_as.unwrap_or(Ending::Lost(to)));
+        }
     }
 
     /// The request ends once its memory is closed to the peer.
