@@ -13,7 +13,7 @@ use crate::{Figure, Result};
 /// Not a multiple of the 100 ms at which a sleeping rank checks for failures. The message would
 /// otherwise come just as the rank is awake anyway.
 const WAIT: Duration = Duration::from_millis(2050);
-/// Single delays differ by half, and the target's margin is smaller than that.
+/// With fewer, runs of one build differ by too much to decide the target.
 const WAITS: usize = 41;
 
 /// A loopback connection between the two ranks.

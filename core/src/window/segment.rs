@@ -178,7 +178,7 @@ impl Segment {
         Lock { head: &self.locks(member).window, claims, locker }
     }
 
-    /// Ends the claims of the members that have ended.
+    /// Releases the claims of the members that have ended.
     #[cold]
     pub(super) fn drop_lost_claims(&self, lock: Lock) {
         for claimant in 0..self.members.len() {
