@@ -115,6 +115,28 @@ fn a_buffer_that_its_sender_has_back_is_not_received_by_a_rank_that_counts_as_lo
 }
 
 #[test]
+fn a_send_that_may_have_been_read_never_ends_as_cancelled() {
+    let (mut read, length) = (0, 6000);
+    for (seed, steps) in (0..20).flat_map(|seed| (0..20).map(move |steps| (seed, steps))) {
+        let job = Job::adverse(seed);
+        let mut send = job.send(0, VICTIM, 0, Memory::message(1, length));
+        job.settle();
+        let mut receive = job.receive(VICTIM, 0, 0, length);
+        send.cancel();
+        (0..steps).for_each(|_| _ = job.engine(VICTIM).poll());
+        job.simulation().network.cut(VICTIM as u32);
+        lose(&job, 0, VICTIM);
+        lose(&job, VICTIM, 0);
+        job.settle();
+        if receive.ending() == Some(Ending::Done) {
+            assert_ne!(send.ending(), Some(Ending::Cancelled), "seed {seed}, {steps} polls");
+            read += usize::from(send.ending() == Some(LOST));
+        }
+    }
+    assert!(read > 0);
+}
+
+#[test]
 fn a_send_whose_cancel_came_too_late_fails_when_its_receiver_is_lost() {
     let (job, length) = (Job::on_one_host(EAGER_BUDGET), 4 << 20);
     let mut send = job.send(0, VICTIM, 0, Memory::blank(length, true));

@@ -257,11 +257,12 @@ impl Sends {
     pub(crate) fn on_departure(&mut self, (peers, done): Parts<'_>, to: Rank) {
         peers.get(to).streams.clear();
         let is_lost = matches!(peers.get(to).route, Route::Lost);
+        // A cancel is too late after a CTS, or after a read whose FIN was lost with the peer.
+        let is_unreceived = |it: &Transfer| it.cleared.is_none() && !(is_lost && it.is_readable);
         let ended: Vec<_> = (self.transfers.iter())
             .filter(|(_, it)| it.to == to)
             .filter(|(_, it)| is_lost || it.cleared.is_some() || it.cancelled_as.is_some())
-            // A CTS shows that a cancel came too late.
-            .map(|(number, it)| (number as u32, it.cancelled_as.filter(|_| it.cleared.is_none())))
+            .map(|(number, it)| (number as u32, it.cancelled_as.filter(|_| is_unreceived(it))))
             .collect();
         for (number, cancelled_as) in ended {
             self.end((peers, done), number, cancelled_as.unwrap_or(Ending::Lost(to)));
