@@ -45,34 +45,39 @@ static void a_failed_free_waits_for_the_put_of_a_living_rank(int _) {
     for (int at = LENGTH - 1; at > 0; at -= STEP) CHECK(memory[at] == 2);
 }
 
-/* Ranks 0 and 1 each add one to a count of rank 2's. Rank 1 locks first, and may finalize instead. */
-static void add_under_a_lock(int finalizes) {
-    int *memory, count;
+/* Rank 1 holds rank 2's lock until rank 0 has been refused, which rank 2 tells it. Then it unlocks or finalizes. */
+static void ask_for_its_lock(int finalizes) {
+    int *memory, code;
     prepare();
-    MPI_Win_allocate(sizeof count, 1, MPI_INFO_NULL, WORLD, &memory, &window);
-    *memory = 0;
+    MPI_Win_allocate(sizeof *memory, 1, MPI_INFO_NULL, WORLD, &memory, &window);
+    MPI_Win_set_errhandler(window, MPI_ERRORS_RETURN);
     if (rank == 1) MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 2, 0, window);
     MPI_Barrier(WORLD);
-    if (rank == 2) {
-        for (int from = 0; from < 2; from++) MPI_Recv(NULL, 0, MPI_BYTE, from, 0, WORLD, MPI_STATUS_IGNORE);
-        CHECK(*memory == 2 - finalizes);
-        return;
+    if (rank == 0) {
+        lose_rank_1();
+        CHECK(class_of(MPI_Win_lock(MPI_LOCK_SHARED, 2, 0, window)) == MPI_ERR_PROC_ABORTED);
+        CHECK(class_of(MPI_Win_lock_all(0, window)) == MPI_ERR_PROC_ABORTED);
+        MPI_Send(NULL, 0, MPI_BYTE, 2, 0, WORLD);
+        while ((code = MPI_Win_lock_all(0, window))) CHECK(class_of(code) == MPI_ERR_PROC_ABORTED);
+        MPI_Win_unlock_all(window), MPI_Send(NULL, 0, MPI_BYTE, 2, 0, WORLD);
+    } else if (rank == 1) {
+        MPI_Recv(NULL, 0, MPI_BYTE, 2, 0, WORLD, MPI_STATUS_IGNORE);
+        if (finalizes) exit(MPI_Finalize());
+        MPI_Win_unlock(2, window);
+    } else {
+        MPI_Recv(NULL, 0, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE), MPI_Send(NULL, 0, MPI_BYTE, 1, 0, WORLD);
+        MPI_Recv(NULL, 0, MPI_BYTE, 0, 0, WORLD, MPI_STATUS_IGNORE);
+        /* The refused calls have left no claim. */
+        CHECK(!MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 2, 0, window) && !MPI_Win_unlock(2, window));
     }
-    if (rank == 0) lose_rank_1(), MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 2, 0, window);
-    MPI_Get(&count, 1, MPI_INT, 2, 0, 1, MPI_INT, window), MPI_Win_flush(2, window);
-    if (rank == 1) usleep(500000);
-    if (rank == 1 && finalizes) exit(MPI_Finalize());
-    count++;
-    MPI_Put(&count, 1, MPI_INT, 2, 0, 1, MPI_INT, window), MPI_Win_unlock(2, window);
-    MPI_Send(NULL, 0, MPI_BYTE, 2, 0, WORLD);
 }
 
-static void nobody_takes_the_lock_of_a_living_rank(int _) { add_under_a_lock(0); }
-static void finalizing_ends_the_lock_of_a_living_rank(int _) { add_under_a_lock(1); }
+static void nobody_takes_or_waits_for_the_lock_of_a_living_rank(int _) { ask_for_its_lock(0); }
+static void finalizing_ends_the_lock_of_a_living_rank(int _) { ask_for_its_lock(1); }
 
 static const struct test_case cases[] = {
     THREADED_CASE(a_failed_free_waits_for_the_put_of_a_living_rank, 2),
-    THREADED_CASE(nobody_takes_the_lock_of_a_living_rank, 3),
+    THREADED_CASE(nobody_takes_or_waits_for_the_lock_of_a_living_rank, 3),
     THREADED_CASE(finalizing_ends_the_lock_of_a_living_rank, 3),
 };
 RUN_CASES(cases)

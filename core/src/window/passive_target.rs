@@ -4,7 +4,7 @@
 //! has promised that it `is_uncontended`, in which case none is taken.
 
 use swath_datatype::Region;
-use swath_progress::Kind;
+use swath_progress::{Kind, Refusal};
 
 use super::batch::Work;
 use super::link::Stage;
@@ -43,9 +43,13 @@ impl RawWindow {
     /// A lost rank is passed over, and only the operations on it fail.
     pub fn lock_all(&self, is_uncontended: bool) -> Result<()> {
         self.epochs.lock_all(!is_uncontended)?;
+        // A near lock also fails when its target is present and its holder is lost.
+        let is_near_and_present = |target| {
+            self.near_lock(target).is_some() && check_present(&self.channel, target).is_ok()
+        };
         for target in (0..self.channel.members.count()).filter(|_| !is_uncontended) {
             if let Err(error) = self.acquire(target, LockKind::Shared)
-                && error.class() != ErrorClass::PeerLost
+                && (error.class() != ErrorClass::PeerLost || is_near_and_present(target))
             {
                 (0..target).for_each(|target| self.release(target));
                 self.epochs.unlock_all();
@@ -112,7 +116,12 @@ impl RawWindow {
             if backoff.pause() {
                 engine.check_failures();
                 check_present(&self.channel, target).inspect_err(|_| self.release(target))?;
-                self.member.segment.drop_lost_claims(lock);
+                if let Some(holder) = self.member.segment.drop_lost_claims(lock)
+                    && !lock.is_held_by(self.member.position)
+                {
+                    self.release(target);
+                    return Err(refused(Refusal::Lost(holder)));
+                }
                 self.recheck(target);
             }
         }

@@ -178,13 +178,19 @@ impl Segment {
         Lock { head: &self.locks(member).window, claims, locker }
     }
 
-    /// Releases the claims of the members that have ended.
+    /// Releases the claims of the members that have ended. Returns the job rank of a holder that
+    /// counts as lost but still runs, and so keeps the lock.
     #[cold]
-    pub(super) fn drop_lost_claims(&self, lock: Lock) {
-        for claimant in 0..self.members.len() {
+    pub(super) fn drop_lost_claims(&self, lock: Lock) -> Option<u32> {
+        let mut lost_holder = None;
+        for (claimant, &rank) in self.members.iter().enumerate() {
+            let Some(departure) = lock.locker.engine.departures.of(rank) else { continue };
             if lock.locker.has_ended(claimant) {
                 lock.release(claimant);
+            } else if departure.loss.is_some() && lock.is_held_by(claimant) {
+                lost_holder = Some(rank);
             }
         }
+        lost_holder
     }
 }
