@@ -115,25 +115,29 @@ fn a_buffer_that_its_sender_has_back_is_not_received_by_a_rank_that_counts_as_lo
 }
 
 #[test]
-fn a_send_that_may_have_been_read_never_ends_as_cancelled() {
-    let (mut read, length) = (0, 6000);
-    for (seed, steps) in (0..20).flat_map(|seed| (0..20).map(move |steps| (seed, steps))) {
-        let job = Job::adverse(seed);
-        let mut send = job.send(0, VICTIM, 0, Memory::message(1, length));
-        job.settle();
-        let mut receive = job.receive(VICTIM, 0, 0, length);
-        send.cancel();
-        (0..steps).for_each(|_| _ = job.engine(VICTIM).poll());
-        job.simulation().network.cut(VICTIM as u32);
-        lose(&job, 0, VICTIM);
-        lose(&job, VICTIM, 0);
-        job.settle();
-        if receive.ending() == Some(Ending::Done) {
-            assert_ne!(send.ending(), Some(Ending::Cancelled), "seed {seed}, {steps} polls");
-            read += usize::from(send.ending() == Some(LOST));
+fn a_send_that_a_lost_rank_may_have_matched_never_ends_as_cancelled() {
+    // None of these needs a CTS: a read, an empty message, and a receive with no room.
+    for (length, room) in [(6000, 6000), (0, 0), (8, 0)] {
+        let mut fins_lost = 0;
+        for (seed, steps) in (0..20).flat_map(|seed| (0..20).map(move |steps| (seed, steps))) {
+            let (job, message) = (Job::adverse(seed), Memory::message(1, length));
+            let mut send = job.start(0, Kind::SynchronousSend, (VICTIM as i32, 0), message);
+            job.settle();
+            let mut receive = job.receive(VICTIM, 0, 0, room);
+            send.cancel();
+            (0..steps).for_each(|_| _ = job.engine(VICTIM).poll());
+            job.simulation().network.cut(VICTIM as u32);
+            lose(&job, 0, VICTIM);
+            lose(&job, VICTIM, 0);
+            job.settle();
+            if receive.ending().is_some_and(|it| it != Ending::Lost(0)) {
+                let sent = send.ending();
+                assert_ne!(sent, Some(Ending::Cancelled), "{length}, seed {seed}, {steps} polls");
+                fins_lost += usize::from(sent == Some(LOST));
+            }
         }
+        assert!(fins_lost > 0);
     }
-    assert!(read > 0);
 }
 
 #[test]

@@ -257,8 +257,8 @@ impl Sends {
     pub(crate) fn on_departure(&mut self, (peers, done): Parts<'_>, to: Rank) {
         peers.get(to).streams.clear();
         let is_lost = matches!(peers.get(to).route, Route::Lost);
-        // A cancel is too late after a CTS, or after a read whose FIN was lost with the peer.
-        let is_unreceived = |it: &Transfer| it.cleared.is_none() && !(is_lost && it.is_readable);
+        // A cancel is too late after a CTS, or after a FIN, which may have been lost with the peer.
+        let is_unreceived = |it: &Transfer| it.cleared.is_none() && !is_lost;
         let ended: Vec<_> = (self.transfers.iter())
             .filter(|(_, it)| it.to == to)
             .filter(|(_, it)| is_lost || it.cleared.is_some() || it.cancelled_as.is_some())
