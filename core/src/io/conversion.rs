@@ -76,7 +76,7 @@ impl Data {
         while next < total {
             let end = conversion.whole_elements(next..total, CHUNK_BYTES).max(next + 1);
             let in_file = bytes_of(&conversion.in_file, next..end);
-            let staged = grown(&mut buffer, in_file.len())?;
+            let staged = grown(&mut buffer, 0, in_file.len())?;
             if direction == Direction::Write {
                 conversion.apply(direction, &self.region, next..end, staged)?;
             }

@@ -70,7 +70,7 @@ impl Calls<'_> {
     fn run(&mut self, at: u64, length: usize) -> Result<usize> {
         let next = *self.moved;
         let Some(base) = self.memory.as_contiguous() else {
-            let packed = grown(&mut self.buffer, length.min(BUFFER_BYTES))?;
+            let packed = grown(&mut self.buffer, at, length.min(BUFFER_BYTES))?;
             if self.direction == Direction::Write {
                 self.memory.read(next, packed);
                 self.file.write(at, packed, self.moved)?;
@@ -107,7 +107,7 @@ impl Calls<'_> {
                 self.memory.part(next..next + near.length).copy_to(&selected);
             })?;
         } else {
-            let bytes = grown(&mut self.buffer, (span.end - span.start) as usize)?;
+            let bytes = grown(&mut self.buffer, span.start, (span.end - span.start) as usize)?;
             let found = self.file.read(span.start, bytes)?;
             near = near.part(0..near.count_before(span.start + found as u64));
             // SAFETY: as above.

@@ -18,7 +18,7 @@ use libc::{F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_RDLCK, F_UNLCK, F_WRLCK, c_
 
 use super::group::FileGroup;
 use super::mode::Direction;
-use super::storage::{Storage, grown};
+use super::storage::{CACHE_LINE, Storage, grown};
 use crate::error::Result;
 
 /// All data lies below this offset, and the bytes above it are only ever locked.
@@ -167,8 +167,7 @@ impl Locking {
 fn load_into_cache(bytes: &[u8]) {
     /// This much stays in a core's own cache.
     const MOST: usize = 256 << 10;
-    const LINE: usize = 64;
-    for byte in bytes[..bytes.len().min(MOST)].iter().step_by(LINE) {
+    for byte in bytes[..bytes.len().min(MOST)].iter().step_by(CACHE_LINE) {
         // SAFETY: a reference can be read. The read is volatile, so that it is made.
         unsafe { std::ptr::read_volatile(byte) };
     }
@@ -238,7 +237,7 @@ impl<'a> Guarded<'a> {
         change: impl FnOnce(&mut [u8]),
     ) -> Result<()> {
         debug_assert!(self.locking.sieves);
-        let bytes = grown(buffer, (range.end - range.start) as usize)?;
+        let bytes = grown(buffer, range.start, (range.end - range.start) as usize)?;
         let _lock = self.lock(Direction::Write, range.start, bytes.len())?;
         let found = self.storage.read(range.start, bytes)?;
         bytes[found..].fill(0);

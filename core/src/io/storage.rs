@@ -13,6 +13,8 @@ use std::{fs, io};
 use super::mode::AccessMode;
 use crate::error::{Error, ErrorClass, Result};
 
+pub(super) const CACHE_LINE: usize = 64;
+
 pub(super) struct Storage {
     pub(super) file: fs::File,
     pub(super) path: PathBuf,
@@ -36,18 +38,21 @@ pub fn delete(path: &Path) -> Result<()> {
     fs::remove_file(path).map_err(|cause| cannot("delete", path, cause))
 }
 
-/// Makes `buffer` at least `length` long.
-pub(super) fn grown(buffer: &mut Vec<u8>, length: usize) -> Result<&mut [u8]> {
-    if let Some(more) = length.checked_sub(buffer.len()) {
+/// Room in `buffer` for the file's `length` bytes from `at`. It starts at the same place in a cache
+/// line as they do, because the kernel's copy can otherwise take eight times as long (row read-all).
+/// The same arguments give the same room again.
+pub(super) fn grown(buffer: &mut Vec<u8>, at: u64, length: usize) -> Result<&mut [u8]> {
+    if let Some(more) = length.saturating_add(CACHE_LINE).checked_sub(buffer.len()) {
         buffer.try_reserve_exact(more).map_err(|_| {
             Error::new(
                 ErrorClass::NoMemory,
                 format!("no memory for a file buffer of {length} bytes"),
             )
         })?;
-        buffer.resize(length, 0);
+        buffer.resize(buffer.len() + more, 0);
     }
-    Ok(&mut buffer[..length])
+    let start = (at as usize).wrapping_sub(buffer.as_ptr().addr()) % CACHE_LINE;
+    Ok(&mut buffer[start..][..length])
 }
 
 impl Storage {
@@ -183,5 +188,22 @@ impl Storage {
             self.sync_failure.get_or_init(|| self.cannot("sync", cause));
         }
         self.sync_failure.get().cloned().map_or(Ok(()), Err)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn room_is_placed_as_its_bytes_are_in_the_file_and_can_be_found_again() {
+        let mut buffer = Vec::new();
+        for (at, length) in [(0, 1 << 20), (24, 1 << 20), (63, 0), (5 << 40 | 1, 3 << 20), (7, 9)] {
+            let room = grown(&mut buffer, at, length).unwrap().as_ptr_range();
+            assert_eq!(room.start.addr() % CACHE_LINE, at as usize % CACHE_LINE);
+            assert_eq!(room.end.addr() - room.start.addr(), length);
+            assert_eq!(grown(&mut buffer, at, length).unwrap().as_ptr_range(), room);
+        }
+        assert_eq!(grown(&mut buffer, 0, usize::MAX).unwrap_err().class(), ErrorClass::NoMemory);
     }
 }

@@ -54,14 +54,13 @@ impl Aggregator<'_> {
         let (at, length) = (start + first as u64, (end - first) as usize);
         let shapes =
             Vec::from_iter(shapes.into_iter().map(|(rank, shape)| (rank, shape.shifted(-first))));
-        messages.note(grown(&mut self.buffers.block, length).map(drop));
+        let block = messages.note(grown(&mut self.buffers.block, at, length)).unwrap_or_default();
         let mut usable = if messages.failure.is_none() { length } else { 0 };
         if direction == Direction::Read && usable > 0 {
-            usable =
-                messages.note(self.file.read(at, &mut self.buffers.block[..length])).unwrap_or(0);
+            usable = messages.note(self.file.read(at, block)).unwrap_or(0);
         }
 
-        let (base, mut own_part) = (self.buffers.block.as_mut_ptr(), Region::EMPTY);
+        let (base, mut own_part) = (block.as_mut_ptr(), Region::EMPTY);
         let kind = if direction == Direction::Read { Kind::Send } else { Kind::Receive };
         for (rank, shape) in &shapes {
             // SAFETY: the bytes lie in the buffer, which nothing else touches before the wait.
@@ -89,6 +88,7 @@ impl Aggregator<'_> {
     /// Writes the covered bytes of the buffer, and none of those between them.
     fn write(&mut self, at: u64, length: usize) -> Result<()> {
         let (file, Buffers { block, old, coverage }) = (self.file, &mut *self.buffers);
+        let block = grown(block, at, length)?;
         if file.locking.sieves && is_worth_sieving(length, coverage.runs().count()) {
             return file.modify(at..at + length as u64, old, |old| {
                 coverage.runs().for_each(|run| old[run.clone()].copy_from_slice(&block[run]));
