@@ -258,15 +258,15 @@ impl Sends {
         peers.get(to).streams.clear();
         let is_lost = matches!(peers.get(to).route, Route::Lost);
         // A cancel is too late after a CTS, or after a FIN, which may have been lost with the peer.
-        let is_unreceived = |it: &Transfer| it.cleared.is_none() && !is_lost;
+        let ending_of = |it: &Transfer| match is_lost || it.cleared.is_some() {
+            true => Some(Ending::Lost(to)),
+            false => it.cancelled_as,
+        };
         let ended: Vec<_> = (self.transfers.iter())
             .filter(|(_, it)| it.to == to)
-            .filter(|(_, it)| is_lost || it.cleared.is_some() || it.cancelled_as.is_some())
-            .map(|(number, it)| (number as u32, it.cancelled_as.filter(|_| is_unreceived(it))))
+            .filter_map(|(number, it)| Some((number as u32, ending_of(it)?)))
             .collect();
-        for (number, cancelled_as) in ended {
-            self.end((peers, done), number, cancelled_as.unwrap_or(Ending::Lost(to)));
-        }
+        ended.into_iter().for_each(|(number, ending)| self.end((peers, done), number, ending));
     }
 
     /// The request ends once its memory is closed to the peer.
