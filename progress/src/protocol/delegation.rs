@@ -85,12 +85,14 @@ impl Protocol {
             length @ HALVED_FROM.. if self.peers.can_attach_to(peer) => length / 2,
             length => length,
         });
+        let is_half = own.length > 0;
         // SAFETY: the caller's promise, which holds for each part.
         let is_copied = unsafe {
-            if other.length > 0 && self.delegate(receiver, (context, peer), direction, other) {
-                let is_copied = own.length == 0 || self.attach(peer, direction, own);
-                let looks = if own.length == 0 { LOOKS } else { 1 };
-                let is_done = self.await_answer(receiver, peer, looks);
+            if other.length > 0
+                && self.delegate(receiver, (context, peer), direction, other, is_half)
+            {
+                let is_copied = !is_half || self.attach(peer, direction, own);
+                let is_done = self.await_answer(receiver, peer, if is_half { 1 } else { LOOKS });
                 self.remote.delegated_bytes += if is_done { other.length as u64 } else { 0 };
                 is_copied && (is_done || self.attach(peer, direction, other))
             } else {
@@ -120,6 +122,7 @@ impl Protocol {
         (context, to): (Context, Rank),
         direction: Direction,
         ends: Ends,
+        is_half: bool,
     ) -> bool {
         if self.peers.get(to).delegate.is_unanswered {
             self.poll_rings(receiver, NONE);
@@ -129,7 +132,9 @@ impl Protocol {
         else {
             return false;
         };
-        let (delegate, is_short) = (&mut peer.delegate, fits_frame(ring, ends.length));
+        // With half of a put in a frame, the origin would still copy every byte itself.
+        let is_short = fits_frame(ring, ends.length) && !(is_half && direction == Direction::Put);
+        let delegate = &mut peer.delegate;
         let has_to_skip = delegate.skips > 0;
         delegate.skips -= u8::from(has_to_skip);
         if has_to_skip || delegate.is_unanswered || job.is_crowded || ring.is_receiver_asleep() {
@@ -212,14 +217,14 @@ impl Protocol {
         let take = |ring: &mut Sender| {
             is_exposed && ring.reserve(0).is_some() && ring.cross_memory().take_delegation(number)
         };
-        let is_answered = match (direction, fits_frame(ring, length)) {
-            (Direction::Get, true) => {
+        let is_answered = match direction {
+            Direction::Get if fits_frame(ring, length) => {
                 take(ring)
                     && (ring.send(answer(true), length, |into| target.read(0, into))
                         || ring.send(answer(false), 0, |_| {}))
             }
-            (Direction::Put, true) => {
-                (body.len() == length).then_some(()).ok_or(wire::WRONG_SIZE)?;
+            // A copy that comes with an address is far longer than that address.
+            Direction::Put if body.len() == length => {
                 take(ring) && {
                     target.write(0, body);
                     ring.send(answer(true), 0, |_| {})

@@ -10,7 +10,7 @@ use swath_transport::net::RemoteKey;
 use crate::matching::Envelope;
 
 /// Changes whenever a frame, a packet or the layout of shared memory does.
-pub const WIRE_VERSION: u32 = 7;
+pub const WIRE_VERSION: u32 = 8;
 
 /// Words: the envelope. Payload: the whole message.
 pub(super) const EAGER: u8 = 1;
@@ -48,7 +48,7 @@ pub(super) const WRITE_REQUEST: u8 = 16;
 /// The sender has written its part. Words: the receiver's transfer, and not zero if it succeeded.
 pub(super) const WRITTEN: u8 = 17;
 /// Asks a window's target to make a put. Words: the window's context, and the target's address.
-/// Payload: a number and the length; then the bytes if they are few, or else the origin's address.
+/// Payload: a number and the length; then the bytes of a short put, or else the origin's address.
 pub(super) const DELEGATED_PUT: u8 = 18;
 /// The same for a get, whose few bytes come with the answer.
 pub(super) const DELEGATED_GET: u8 = 19;
