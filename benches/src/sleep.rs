@@ -10,11 +10,12 @@ use swath::Communicator;
 use crate::meters::{cpu_time, host_time, median};
 use crate::{Figure, Result};
 
-/// Not a multiple of the 100 ms at which a sleeping rank checks for failures. The message would
-/// otherwise come just as the rank is awake anyway.
-const WAIT: Duration = Duration::from_millis(2050);
+const WAIT: Duration = Duration::from_secs(2);
+/// A sleeping rank wakes now and then by itself, and is quicker just afterwards. So the waits are
+/// longer by even steps up to this, which covers its longest sleep.
+const SPREAD: Duration = Duration::from_millis(100);
 /// With fewer, runs of one build differ by too much to decide the target.
-const WAITS: usize = 41;
+const WAITS: u32 = 41;
 
 /// A loopback connection between the two ranks.
 fn bare_socket(world: &Communicator) -> Result<TcpStream> {
@@ -49,12 +50,12 @@ pub(crate) fn without_wait_object(world: &Communicator) -> Result<Vec<Figure>> {
 fn measure(world: &Communicator, judge: fn(f64, f64) -> Figure) -> Result<Vec<Figure>> {
     let mut socket = bare_socket(world)?;
     let (mut shares, mut delays, mut bare_delays) = (Vec::new(), Vec::new(), Vec::new());
-    for _ in 0..WAITS {
+    for wait in (0..WAITS).map(|step| WAIT + SPREAD * step / WAITS) {
         world.barrier()?;
         if world.rank() == 0 {
-            thread::sleep(WAIT);
+            thread::sleep(wait);
             world.send(&[host_time()], 1, 0)?;
-            thread::sleep(WAIT);
+            thread::sleep(wait);
             socket.write_all(&host_time().to_ne_bytes())?;
             thread::sleep(WAIT / 100); // as after the other send
             continue;

@@ -1,6 +1,6 @@
 //! A long wait sleeps, and no wake-up is lost.
 //!
-//! A sleeper also wakes every 100 ms, so a lost wake-up shows as a round that took that long.
+//! A sleeper also wakes after 20 ms or more, so a lost wake-up shows as a round that took that long.
 
 use std::time::{Duration, Instant};
 
@@ -9,27 +9,36 @@ use swath::Communicator;
 use crate::jobs::{LARGE, await_nudge, nudge, numbers, on_each_link, pause};
 
 const ROUNDS: usize = 200;
-const TICK: Duration = Duration::from_millis(95);
+const LATE: Duration = Duration::from_millis(18);
 
-/// How long this thread has waited for a CPU, which is no fault of Swath's.
-fn time_queued() -> Duration {
-    let line = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap();
+fn own_thread() -> i32 {
+    rustix::thread::gettid().as_raw_pid()
+}
+
+/// How long a thread has waited for a CPU, which is no fault of Swath's.
+fn time_queued(thread: i32) -> Duration {
+    let line = std::fs::read_to_string(format!("/proc/{thread}/schedstat")).unwrap();
     Duration::from_nanos(line.split_whitespace().nth(1).unwrap().parse().unwrap())
 }
 
 /// Rank 0 does `wait`, and rank 1 does `release` at about the moment when that goes to sleep.
 fn check_wake_ups(wait: impl Fn(&Communicator), release: impl Fn(&Communicator)) {
     let sleeper = |world: &Communicator| {
+        let mut peer = [0];
+        world.receive(&mut peer, 1, 0).unwrap();
+        let both_queued = || time_queued(own_thread()) + time_queued(peer[0]);
         let is_late = |_: &usize| {
-            let (began, queued) = (Instant::now(), time_queued());
+            let (queued, began) = (both_queued(), Instant::now());
             nudge(world);
             wait(world);
-            began.elapsed() > TICK + (time_queued() - queued)
+            began.elapsed() > LATE + (both_queued() - queued)
         };
         let late = (0..ROUNDS).filter(is_late).count();
-        assert!(late <= ROUNDS / 50, "{late} of {ROUNDS} waits were woken by the tick");
+        assert!(late <= ROUNDS / 50, "{late} of {ROUNDS} waits slept to their limit");
+        nudge(world);
     };
     on_each_link(sleeper, |world| {
+        world.send(&[own_thread()], 0, 0).unwrap();
         let mut random = fastrand::Rng::with_seed(0);
         for _ in 0..ROUNDS {
             await_nudge(world);
@@ -39,6 +48,7 @@ fn check_wake_ups(wait: impl Fn(&Communicator), release: impl Fn(&Communicator))
             while began.elapsed() < Duration::from_micros(delay) {}
             release(world);
         }
+        await_nudge(world); // rank 0 reads this thread's times until then
     });
 }
 

@@ -27,6 +27,9 @@ const YIELDING_WHEN_CROWDED: Duration = Duration::from_micros(300);
 const YIELDING_WITHOUT_DESCRIPTOR: Duration = Duration::from_millis(140);
 /// A yield that takes longer has run another thread.
 const UNCONTENDED_YIELD: Duration = Duration::from_micros(2);
+/// The longest sleep of a program's wait on a CPU of its own. After a whole [`TICK`], the code that
+/// polls has left the caches, and waking takes about a fifth longer (case sleep-tcp).
+const SHORT_SLEEP: Duration = Duration::from_millis(20);
 /// The length of a sleep during which something could happen that wakes no descriptor.
 const NAP: Duration = Duration::from_micros(1400);
 /// Between the progress thread's looks at a lane that the program is polling.
@@ -156,11 +159,12 @@ impl Waiter<'_> {
             engine.check_failures();
             return Some(now - long_wait.began);
         }
-        let idle = now - long_wait.last_activity;
+        let (idle, is_program) = (now - long_wait.last_activity, awake_for > SPINNING);
         if idle >= awake_for {
-            long_wait.step_towards_sleep(engine);
+            let has_own_cpu = is_program && !engine.is_crowded;
+            long_wait.step_towards_sleep(engine, if has_own_cpu { SHORT_SLEEP } else { TICK });
             self.polls = BEFORE_SLEEP; // one poll of every lane, and then the next step
-        } else if awake_for > SPINNING
+        } else if is_program
             && !made_progress
             && (idle >= SPINNING || engine.is_contended.load(Relaxed))
         {
@@ -175,8 +179,9 @@ impl Waiter<'_> {
 }
 
 impl LongWait {
-    /// Announces sleep or, if the poll since the announcement found nothing, sleeps.
-    fn step_towards_sleep(&mut self, engine: &Engine) {
+    /// Announces sleep or, if the poll since the announcement found nothing, sleeps. The leader
+    /// does so for at most `longest`.
+    fn step_towards_sleep(&mut self, engine: &Engine, longest: Duration) {
         let sleepers = &engine.sleepers;
         let Some(announced) = self.announced.take() else {
             engine.check_failures();
@@ -198,7 +203,7 @@ impl LongWait {
         let limit = match rests.min().unwrap_or(Rest::Sleep) {
             Rest::None => return,
             Rest::Nap => NAP,
-            Rest::Sleep => TICK,
+            Rest::Sleep => longest,
         };
         sleepers.sleep_as_leader(announced, || sleep_on_descriptors(engine, limit));
     }
