@@ -9,7 +9,7 @@ use swath::Communicator;
 use crate::jobs::{LARGE, await_nudge, nudge, numbers, on_each_link, pause};
 
 const ROUNDS: usize = 200;
-const LATE: Duration = Duration::from_millis(18);
+const LATE: Duration = Duration::from_millis(15);
 
 fn own_thread() -> i32 {
     rustix::thread::gettid().as_raw_pid()
