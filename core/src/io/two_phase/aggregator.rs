@@ -54,7 +54,8 @@ impl Aggregator<'_> {
         let (at, length) = (start + first as u64, (end - first) as usize);
         let shapes =
             Vec::from_iter(shapes.into_iter().map(|(rank, shape)| (rank, shape.shifted(-first))));
-        let block = messages.note(grown(&mut self.buffers.block, at, length)).unwrap_or_default();
+        let Buffers { block, old, coverage } = &mut *self.buffers;
+        let block = messages.note(grown(block, at, length)).unwrap_or_default();
         let mut usable = if messages.failure.is_none() { length } else { 0 };
         if direction == Direction::Read && usable > 0 {
             usable = messages.note(self.file.read(at, block)).unwrap_or(0);
@@ -80,22 +81,26 @@ impl Aggregator<'_> {
         messages.wait();
         own.region.copy_to(&own_part);
         if messages.failure.is_none() {
-            self.buffers.coverage.set(length, shapes.iter().map(|(_, shape)| shape));
-            messages.note(self.write(at, length));
+            coverage.set(length, shapes.iter().map(|(_, shape)| shape));
+            messages.note(write_covered(self.file, at, block, coverage, old));
         }
     }
+}
 
-    /// Writes the covered bytes of the buffer, and none of those between them.
-    fn write(&mut self, at: u64, length: usize) -> Result<()> {
-        let (file, Buffers { block, old, coverage }) = (self.file, &mut *self.buffers);
-        let block = grown(block, at, length)?;
-        if file.locking.sieves && is_worth_sieving(length, coverage.runs().count()) {
-            return file.modify(at..at + length as u64, old, |old| {
-                coverage.runs().for_each(|run| old[run.clone()].copy_from_slice(&block[run]));
-            });
-        }
-        coverage.runs().try_for_each(|run| file.write(at + run.start as u64, &block[run], &mut 0))
+/// Writes the covered bytes of `block`, and none of those between them.
+fn write_covered(
+    file: Guarded,
+    at: u64,
+    block: &[u8],
+    coverage: &Coverage,
+    old: &mut Vec<u8>,
+) -> Result<()> {
+    if file.locking.sieves && is_worth_sieving(block.len(), coverage.runs().count()) {
+        return file.modify(at..at + block.len() as u64, old, |old| {
+            coverage.runs().for_each(|run| old[run.clone()].copy_from_slice(&block[run]));
+        });
     }
+    coverage.runs().try_for_each(|run| file.write(at + run.start as u64, &block[run], &mut 0))
 }
 
 /// The bytes of an ascending shape that lie before `end`.
